@@ -27,23 +27,24 @@ _WITH_COMMA = re.compile(r"[-+]?[0-9.]*[0-9],[0-9][0-9.,]*")
 _WHOLE = re.compile(r"[-+]?[0-9]+(?:\.0)?")
 _STRINGIFIED = ("nan", "<NA>")  # what astype(str) makes of a blank
 _FEW_LEVELS = 20
+_MEANINGS: dict[str, Kind] = {"b": "logical", "i": "number", "u": "number", "f": "number"}
 
 
 def clean(name: str, series: pd.Series, need: Need, censored: str | None) -> Cleaned:
-    kind = series.dtype.kind
-    if kind in "mM":
+    dtype = series.dtype
+    if (kind := dtype.kind) in "mM":
         raise _dates_error(name)
     if kind == "c":
         raise DataError(f"Column {name!r} holds complex numbers.")
-    if kind in "biuf" and need != "text":
-        plain = isinstance(series.dtype, np.dtype)
-        values = np.asarray(series.to_numpy(), float) if plain else series.to_numpy(float, na_value=np.nan)
-        return _numbers(name, values, "logical" if kind == "b" else "number")
+    if kind in _MEANINGS and need != "text":
+        plain, meaning = isinstance(dtype, np.dtype), _MEANINGS[kind]
+        values = np.asarray(series.values, float) if plain else series.to_numpy(float, na_value=np.nan)
+        return Cleaned(values, meaning, None) if plain and kind != "f" else _numbers(name, values, meaning)
     codes, distinct = factorize(name, series)
     if any(isinstance(cell, datetime.date | datetime.timedelta) for cell in distinct[:10]):
         raise _dates_error(name)
     cells = Labels(codes, tuple(map(label, distinct)))
-    ordered = isinstance(series.dtype, pd.CategoricalDtype)
+    ordered = isinstance(dtype, pd.CategoricalDtype)
     if ordered and need == "either" and {"number", "text"} <= set(map(_kind_of, cells.levels)):
         _refuse_measurements(name, cells)
     if need == "text" or (ordered and need != "number"):
@@ -72,9 +73,16 @@ def _factorize_runs(cells: np.ndarray) -> tuple[Ints, np.ndarray]:
     if cells.dtype != object or not len(cells):
         return pd.factorize(cells)
     addresses = np.frombuffer(np.ascontiguousarray(cells).data, dtype=np.intp)
-    starts = np.flatnonzero(np.append(True, addresses[1:] != addresses[:-1]))
-    codes, distinct = pd.factorize(cells[starts])
-    return np.repeat(codes, np.diff(starts, append=len(cells))), distinct
+    starts = run_starts(addresses)
+    codes, distinct = pd.factorize(cells[starts[:-1]])
+    return codes.repeat(starts[1:] - starts[:-1]), distinct
+
+
+def run_starts(keys: np.ndarray) -> Ints:
+    """Where each run of equal keys begins, and then where the last ends."""
+    edges = np.ones(len(keys) + 1, dtype=bool)
+    np.not_equal(keys[1:], keys[:-1], out=edges[1:-1])
+    return edges.nonzero()[0]
 
 
 def require_one_spelling(name: str, labels: Labels, spelling: Callable[[str], str]) -> None:

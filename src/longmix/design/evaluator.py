@@ -37,6 +37,8 @@ class Evaluator:
         return full
 
     def _finished(self, expression: Expression) -> Values:
+        if isinstance(expression, Column) and expression.name not in self.logical:
+            return self.columns[expression.name]
         with np.errstate(all="ignore"):
             value = self._value(expression)
         if not isinstance(value, Labels | np.ndarray):

@@ -7,7 +7,9 @@ import numpy as np
 
 from longmix.design.assembly import assemble
 from longmix.design.cleaned import Cleaned, evaluator_of, in_order
-from longmix.design.records import Dataset, Design
+from longmix.design.evaluator import Values
+from longmix.design.masking import quoted
+from longmix.design.records import Dataset, Design, Outcome
 from longmix.design.responses import read_response, response_notes
 from longmix.design.selection import Selection
 from longmix.design.subjects import Grouping
@@ -45,10 +47,24 @@ class Gathered:
         )
         if training:
             design = replace(design, outcomes=outcomes)
-        covariates = {name: self.columns[name].values for name in design.variables}
-        if order is None:  # they are still the user's own memory
-            covariates = {name: values.copy() for name, values in covariates.items()}
+        covariates = self._covariates(design, panel, outcomes)
         return Dataset(design, panel, self.grouping.subjects, rows, self._usage(design, panel), covariates)
+
+    def _covariates(self, design: Design, panel: Panel, outcomes: tuple[Outcome, ...]) -> dict[str, Values]:
+        """None may stay in the user's memory. One that is a term as it stands already has a copy, in x."""
+        copies = {
+            term: panel.x[columns[positions[0]]]
+            for outcome, columns in zip(outcomes, panel.fixed, strict=True)
+            for term, positions in outcome.terms.items()
+        }
+        covariates = {}
+        for name in design.variables:
+            column, term = self.columns[name], quoted(name)
+            if term in copies and column.kind == "number" and column.missing is None:
+                covariates[name] = copies[term]
+            else:
+                covariates[name] = column.values.copy() if self.grouping.rows is None else column.values
+        return covariates
 
     def _usage(self, design: Design, panel: Panel) -> Usage:
         notes = [column.note for column in self.columns.values() if column.note]

@@ -36,12 +36,11 @@ class Matrix:
         names: list[str] = []
         positions, spans = [], {}
         for term, choices in zip(terms, self._choices(terms), strict=True):
-            size = prod(map(len, choices.values()))
-            advice = f"{term_label(term)} alone has {size:,}."
+            title, size = term_label(term), prod(map(len, choices))
+            advice = f"{title} alone has {size:,}."
             limits.require_within(len(names) + size, limits.FIXED_COLUMNS, "columns for one outcome", advice)
-            spans[term_label(term)] = tuple(range(len(names), len(names) + size))
-            parts = [[(label, index) for index in indices] for label, indices in choices.items()]
-            for backwards in product(*parts[::-1]):  # the first factor varies fastest
+            spans[title] = tuple(range(len(names), len(names) + size))
+            for backwards in product(*choices[::-1]):  # the first factor varies fastest
                 names.append(":".join(map(self._name, backwards[::-1])) or "(Intercept)")
                 positions.append(self.columns.setdefault(tuple(sorted(backwards)), len(self.columns)))
         if len(set(names)) < len(names):
@@ -56,37 +55,38 @@ class Matrix:
         x = np.empty((len(self.columns), n_rows))
         for out, parts in zip(x, self.columns, strict=True):
             out[:] = self.values(parts[0]) if parts else 1.0
-            try:
-                with np.errstate(over="raise"):
-                    for part in parts[1:]:
-                        out *= self.values(part)
-            except FloatingPointError:
-                raise DataError(
-                    f"{':'.join(map(self._name, parts))} is too large to hold. Rescale it."
-                ) from None
+            if len(parts) > 1:
+                self._multiply(out, parts)
         return x
 
-    def _choices(self, terms: tuple[Term, ...]) -> list[dict[str, range]]:
+    def _multiply(self, out: Floats, parts: tuple[_Part, ...]) -> None:
+        try:
+            with np.errstate(over="raise"):
+                for part in parts[1:]:
+                    out *= self.values(part)
+        except FloatingPointError:
+            raise DataError(f"{':'.join(map(self._name, parts))} is too large to hold. Rescale it.") from None
+
+    def _choices(self, terms: tuple[Term, ...]) -> list[list[list[_Part]]]:
         """Per term and factor, the levels or basis columns that get a column.
 
         A factor loses its first level where the rest of its term is empty or lies within an earlier term.
         Without an intercept, the first factor of all keeps every level.
         """
-        sets = [frozenset(factor.label for factor in term) for term in terms]
         spanned = () in terms
-        choices: list[dict[str, range]] = []
+        choices: list[list[list[_Part]]] = []
         for i, term in enumerate(terms):
-            choices.append({})
-            for label in (factor.label for factor in term):
-                value, rest = self.factors[label], sets[i] - {label}
-                if isinstance(value, Labels):
-                    contrast = spanned and (not rest or any(rest <= earlier for earlier in sets[:i]))
+            choices.append([])
+            for factor in term:
+                if isinstance(value := self.factors[factor.label], Labels):
+                    rest = set(term) - {factor}
+                    contrast = spanned and (not rest or any(map(rest.issubset, terms[:i])))
                     # A lone level keeps its column, so that the results show it as not estimable.
                     indices = range(contrast and len(value.levels) > 1, len(value.levels))
                     spanned = True
                 else:
                     indices = range(len(value) if value.ndim == 2 else 1)
-                choices[i][label] = indices
+                choices[i].append([(factor.label, index) for index in indices])
         return choices
 
     def _name(self, part: _Part) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from longmix.design.columns import factorize, require_one_spelling
+from longmix.design.columns import factorize, require_one_spelling, run_starts
 from longmix.design.values import Labels
 from longmix.errors import DataError
 from longmix.io.cells import MISSING, MISSING_NUMBER, SUMMARIES, label
@@ -39,10 +39,11 @@ class Grouping:
 
 
 def read_ids(name: str, series: pd.Series) -> Ids:
-    if series.dtype.kind == "f":
+    dtype = series.dtype
+    if dtype.kind == "f":
         _require_all_digits(name, series.to_numpy())
-    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "iuf":
-        keys = series.to_numpy()
+    if isinstance(dtype, np.dtype) and dtype.kind in "iuf":
+        keys = np.asarray(series.values)
         if keys.dtype.kind != "f" or not np.isnan(keys).any():
             return Ids(keys, None, None)
     codes, names = factorize(name, series)
@@ -70,7 +71,7 @@ def no_ids(n_rows: int) -> Ids:
 def group(ids: Ids, keep: Bools | None) -> Grouping:
     rows = None if keep is None else np.flatnonzero(keep)
     keys = ids.keys if rows is None else ids.keys[rows]
-    starts = np.concatenate([[0], np.flatnonzero(keys[1:] != keys[:-1]) + 1, [len(keys)]])
+    starts = run_starts(keys)
     distinct = keys[starts[:-1]]
     if not (distinct[1:] > distinct[:-1]).all():
         runs, distinct = pd.factorize(distinct)
