@@ -1,4 +1,7 @@
-"""The questions that either kind of result can answer. Intervals are 95%, and count the estimates' uncertainty."""
+"""The questions that either kind of result can answer. Intervals are 95%, and count the estimates' uncertainty.
+
+Each method imports its own module, so that a command loads only what it asks for.
+"""
 
 from typing import Any
 
@@ -6,12 +9,7 @@ import pandas as pd
 
 from longmix.api.flags import flagged
 from longmix.results.estimate import Estimate
-from longmix.results.forecast.crossing import crossing
-from longmix.results.forecast.own_slopes import subject_slopes
-from longmix.results.forecast.predict import predict
-from longmix.results.forecast.sweep import DRAWS, simulation
-from longmix.results.population.means import means
-from longmix.results.population.slopes import slopes, trial_slopes
+from longmix.results.forecast import DRAWS
 
 
 class Answers:
@@ -58,8 +56,11 @@ class Answers:
         draws, seed
             Of the simulation, where one is needed. The same call always gives the same numbers.
         """
+        from longmix.results.forecast.predict import predict
+        from longmix.results.forecast.sampled import Simulation
+
         return predict(
-            simulation(self.estimate, draws, seed),
+            Simulation.of(self.estimate, draws, seed),
             new_rows,
             level=level,
             interval=interval,
@@ -93,9 +94,11 @@ class Answers:
         the start, and the time's median and interval, infinite where they lie past the end.
         With `times`, the result is instead the probability of having crossed by each of them.
         """
-        shared = simulation(self.estimate, draws, seed)
+        from longmix.results.forecast.crossing import crossing
+        from longmix.results.forecast.sampled import Simulation
+
         return crossing(
-            shared,
+            Simulation.of(self.estimate, draws, seed),
             time,
             below=below,
             above=above,
@@ -138,6 +141,8 @@ class Answers:
         outcome
             One name or several. By default, all.
         """
+        from longmix.results.population.slopes import slopes
+
         return slopes(
             self.estimate,
             time,
@@ -168,6 +173,8 @@ class Answers:
 
         By default, `knot` is that of the model's hinge(time, k).
         """
+        from longmix.results.population.slopes import trial_slopes
+
         return trial_slopes(
             self.estimate,
             time,
@@ -202,8 +209,11 @@ class Answers:
         `below` or `above` adds the probability that the slope on the recorded scale is beyond a limit.
         `rapid` asks for that of rapid progression, a loss of more than 5 a year, and needs `time_unit`.
         """
+        from longmix.results.forecast.own_slopes import subject_slopes
+        from longmix.results.forecast.sampled import Simulation
+
         return subject_slopes(
-            simulation(self.estimate, draws, seed),
+            Simulation.of(self.estimate, draws, seed),
             time,
             start,
             end,
@@ -230,4 +240,6 @@ class Answers:
 
         They are averaged on the link scale and then put on the recorded one; `quantity` names what that gives.
         """
+        from longmix.results.population.means import means
+
         return means(self.estimate, time, times, by=by, reference=reference, at=at, outcome=outcome)

@@ -18,10 +18,10 @@ from longmix.report.plots.curve import shade_beyond
 from longmix.report.roles import time_of
 from longmix.report.style import BLUE, GREY, INK, ORANGE, drawing, key, logarithmic, panels, words
 from longmix.results.estimate import Estimate
-from longmix.results.forecast import visits
+from longmix.results.forecast import DRAWS, visits
 from longmix.results.forecast.history import read_history
 from longmix.results.forecast.predict import predict
-from longmix.results.forecast.sweep import DRAWS, simulation
+from longmix.results.forecast.sampled import Simulation
 from longmix.results.forecast.thresholds import Each, Thresholds, thresholds
 from longmix.results.population.curve import warn_of_other_clocks
 from longmix.results.questions import chosen_outcomes, number, require_continuous, time_range
@@ -53,7 +53,7 @@ def forecast(
     chosen = chosen_outcomes(design, outcome)
     limits = thresholds(design, below, above, chosen, Each.subject(np.array([who])))
     asked = {"level": "subject", "history": history, "quantiles": None, "trials": None}
-    shared = simulation(estimate, 4 * DRAWS, 0)
+    shared = Simulation.of(estimate, 4 * DRAWS, 0)
     with drawing(1.0 + 2.2 * len(chosen), 6.2) as figure:
         for axes, k in zip(panels(figure, len(chosen), 1, sharex=True), chosen, strict=True):
             family = estimate.model.families[k]

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from longmix.errors import whole
 from longmix.generate import draw_level
 from longmix.model import Model, Parameters
 from longmix.numerics.arrays import Floats
@@ -34,6 +35,10 @@ class Simulation:
     estimate: Estimate
     size: int
     seed: int
+
+    @classmethod
+    def of(cls, estimate: Estimate, draws: int, seed: int) -> "Simulation":
+        return cls(estimate, whole("draws", draws, 100, 200_000), whole("seed", seed, 0, 2**31))
 
     @cached_property
     def parameters(self) -> Parameters:

@@ -6,18 +6,15 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from longmix.errors import whole
 from longmix.numerics.arrays import Floats, Ints
 from longmix.numerics.threads import serial_blas
 from longmix.panel import Panel
-from longmix.results.estimate import Estimate
 from longmix.results.forecast.normal import VARIANCE_DRAWS, NormalForecaster, variance_draws
 from longmix.results.forecast.sampled import SampledForecaster, Simulation, has_closed_form
 from longmix.results.forecast.targets import Targets
 from longmix.results.forecast.visits import Known, rows_of
 from longmix.results.likelihood import LikelihoodEstimate
 
-DRAWS = 2048
 _BATCH_CELLS, _CHUNK_CELLS = 4_000_000, 250_000
 
 Forecaster = NormalForecaster | SampledForecaster
@@ -39,10 +36,6 @@ class Batch:
     @cached_property
     def forecaster(self) -> Forecaster:
         return self.method.given(self.visits)
-
-
-def simulation(estimate: Estimate, draws: int, seed: int) -> Simulation:
-    return Simulation(estimate, whole("draws", draws, 100, 200_000), whole("seed", seed, 0, 2**31))
 
 
 def by_simulation(shared: Simulation) -> Method:
