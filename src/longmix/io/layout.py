@@ -1,6 +1,7 @@
 """Finding the table within a grid of cells: its header, and the rows around it that are not data."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
@@ -35,7 +36,7 @@ def find_header(rows: Sequence[Row], options: Options) -> tuple[int, int]:
 
 def column_names(header: Row) -> list[str]:
     """On one line, with plain spaces."""
-    return [" ".join(cell.split()) for cell in header]
+    return [" ".join(unicodedata.normalize("NFC", cell).split()) for cell in header]
 
 
 def count_footer(rows: Sequence[Row], width: int, options: Options) -> int:

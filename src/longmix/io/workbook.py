@@ -1,7 +1,6 @@
 """Excel and OpenDocument workbooks."""
 
 import datetime
-import unicodedata
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -69,7 +68,7 @@ def _as_text(rows: list[list[Any]]) -> list[list[str]]:
 
 
 def _text(cell: object) -> str:
-    return unicodedata.normalize("NFC", label(cell).replace(END, "").replace("\u200b", ""))
+    return label(cell).replace(END, "").replace("\u200b", "")
 
 
 def _column(cells: tuple[Any, ...]) -> Texts | pd.Series:
