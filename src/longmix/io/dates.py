@@ -49,15 +49,10 @@ def parse_dates(name: str, column: pd.Series, order: str | None) -> pd.Series:
     if column.dtype.kind == "M":
         return column if column.dt.tz is None else column.dt.tz_convert(None)
     codes, distinct = pd.factorize(column)
-    cells = pd.Series([label(cell) for cell in distinct], dtype=object)
-    blank = cells.str.lower().isin(MISSING_NUMBER)
-    days = cells.str.replace(_CLOCK, "", regex=True).map(_spaced)
-    clear, clock = _first_to_fit(days, _CLEAR), _clock(cells)
-    _refuse_half_converted(name, clear, days[clear.isna() & ~blank])
-    orders = [order] if order else _BY_ORDER
-    readings = {o: clear.fillna(_first_to_fit(days[clear.isna()], _BY_ORDER[o])) + clock for o in orders}
+    cells = pd.Series([label(cell) for cell in distinct.tolist()], dtype=object)
+    blank, readings = cells.str.lower().isin(MISSING_NUMBER), _readings(name, cells, order)
     failures = {o: (dates.isna() & ~blank).to_numpy() for o, dates in readings.items()}
-    fitting = [o for o in orders if not failures[o].any()]
+    fitting = [o for o in readings if not failures[o].any()]
     if not fitting:
         rows = np.flatnonzero(np.append(min(failures.values(), key=np.sum), False)[codes])
         raise DataError(
@@ -70,6 +65,19 @@ def parse_dates(name: str, column: pd.Series, order: str | None) -> pd.Series:
                 f"{listed(fitting, word='or')}. Say which with {option('date_order')}."
             )
     return pd.Series(readings[fitting[0]].array.take(codes, allow_fill=True), index=column.index)
+
+
+def _readings(name: str, cells: pd.Series, order: str | None) -> dict[str, pd.Series]:
+    """The cells as dates in each possible order. Days and times of day repeat, so each is read once."""
+    parts = [[*_CLOCK.split(cell), "00:00"] for cell in cells.tolist()]
+    day_of, days = pd.factorize(np.array([part[0] for part in parts], object))
+    clock_of, clocks = pd.factorize(np.array([part[1] for part in parts], object))
+    spaced, clock = pd.Series(map(_spaced, days), dtype=object), _since_midnight(clocks)[clock_of]
+    clear = _first_to_fit(spaced, _CLEAR)
+    others = spaced[clear.isna() & np.array([day.lower() not in MISSING_NUMBER for day in days], bool)]
+    _refuse_half_converted(name, clear, others)
+    found = {o: clear.fillna(_first_to_fit(others, _BY_ORDER[o])) for o in ([order] if order else _BY_ORDER)}
+    return {o: pd.Series(dates.to_numpy()[day_of] + clock) for o, dates in found.items()}
 
 
 def _refuse_placeholders(name: str, dates: pd.Series) -> None:
@@ -111,11 +119,10 @@ def _first_to_fit(days: pd.Series, formats: tuple[str, ...]) -> pd.Series:
     return dates
 
 
-def _clock(cells: pd.Series) -> pd.Series:
-    """The time of day, in UTC where a zone is given."""
-    clocks = cells.str.extract(_CLOCK)[0].fillna("00:00")
+def _since_midnight(clocks: np.ndarray) -> np.ndarray:
+    """In UTC, where a zone is given."""
     moments = pd.to_datetime("2000-01-01 " + clocks, format="mixed", errors="coerce", utc=True)
-    return moments - pd.Timestamp("2000-01-01", tz="UTC")
+    return (moments - pd.Timestamp("2000-01-01", tz="UTC")).to_numpy()
 
 
 def _baseline(name: str, table: Table, subject: str | None) -> pd.Series:
