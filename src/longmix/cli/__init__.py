@@ -42,7 +42,7 @@ for _place, _name in enumerate(COMMANDS):
 def main(arguments: Sequence[str] | None = None) -> None:
     """A user's mistake exits with 2 and a message."""
     # A command is mostly imports. Searching them for garbage, as they load and at exit, takes a fifth of its time.
-    gc.set_threshold(20_000)
+    gc.set_threshold(500_000)
     atexit.register(gc.freeze)
     TYPED.set(sys.argv[1:] if arguments is None else arguments)
     try:
