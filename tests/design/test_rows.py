@@ -297,6 +297,10 @@ def test_an_id_that_would_invent_merge_or_split_subjects_is_refused(visits, cell
         build(FORMULA, changed(data, "id", {239: cell}))
 
 
+def test_a_lone_subject_may_be_called_n(visits):
+    assert build(FORMULA, visits.assign(id="n")).subjects.tolist() == ["n"]
+
+
 def test_initials_are_ids_and_a_question_mark_is_none(visits):
     dataset = build(FORMULA, visits.assign(id=np.resize(["SD", "Max", "AB", "?", "-", "#N/A"], len(visits))))
     assert dataset.subjects.tolist() == ["SD", "Max", "AB"]

@@ -161,6 +161,8 @@ def test_faulty_wide_files(read_text):
         read_text(WIDE + "2,b,1,1,1,1,1\n", wide="egfr", subject="id")
     with pytest.raises(DataError, match="one scale"):
         read_text(WIDE.replace("m1.5", "w6"), wide="egfr")
+    with pytest.raises(DataError, match="'egfr_week6' and 'bun_6m' count visits in different units"):
+        read_text("id,egfr_week6,bun_6m\n1,50,20\n", wide=["egfr", "bun"])
     with pytest.raises(DataError, match="No column is named 'gfr'"):
         read_text(WIDE, wide="gfr")
     with pytest.warns(LongmixWarning, match="Not taken as a visit: 'egfr_baseline'"):

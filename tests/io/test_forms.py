@@ -10,6 +10,7 @@ import pandas as pd
 import polars as pl
 import pyreadstat
 import pytest
+import xlwt
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -92,7 +93,19 @@ def write_workbook(table, path):
     book.save(path)
 
 
+def write_old_workbook(table, path):
+    book = xlwt.Workbook()
+    sheet = book.add_sheet("visits")
+    for i, row in enumerate([list(table), *table.astype(object).where(table.notna(), None).values]):
+        for j, cell in enumerate(row):
+            sheet.write(i, j, cell)
+    book.save(path)
+
+
 WRITERS = {
+    "t.xls": write_old_workbook,
+    "t.ods": lambda table, path: table.to_excel(path, engine="odf", index=False),
+    "t.sas7bdat": pyreadstat.write_sas7bdat,
     "t.xlsx": write_workbook,
     "t [1].parquet": lambda table, path: pl.DataFrame(table.to_dict("list")).write_parquet(path),
     "t.dta": lambda table, path: table.to_stata(path, write_index=False, version=118),
@@ -124,6 +137,13 @@ def test_a_damaged_file_gives_a_table_or_our_error(tmp_path, name):
         except longmix.DataError:
             refused += 1
     assert refused > 0
+
+
+def test_a_portable_file(tmp_path):
+    """The format has names of eight capitals, and no accents."""
+    table = TABLE.drop(columns=["site", "platelets"]).rename(columns=str.upper)
+    pyreadstat.write_por(table, tmp_path / "t.por")
+    pd.testing.assert_frame_equal(longmix.read(tmp_path / "t.por"), table, check_dtype=False, rtol=1e-14)
 
 
 def test_value_labels(tmp_path):

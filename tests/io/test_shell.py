@@ -7,6 +7,8 @@ import pytest
 import longmix
 from longmix.cli import main
 
+FORMULA = "y ~ t + (1 | who)"
+
 
 def test_commands_take_the_reading_options(tmp_path, capsys):
     rng, subject = np.random.default_rng(0), np.repeat(np.arange(12), 3)
@@ -22,3 +24,55 @@ def test_commands_take_the_reading_options(tmp_path, capsys):
     expected = longmix.fit(formula, clean[1:])
     assert expected.n_subjects == 12  # 1.1 is not 1.10
     assert json.loads(capsys.readouterr().out)["loglik"] == pytest.approx(expected.loglik, abs=1e-9)
+
+
+@pytest.fixture
+def clinic(tmp_path, monkeypatch, capsys):
+    """Subject 1.10 lies far above subject 1.1."""
+    rng, subject = np.random.default_rng(0), np.repeat(np.arange(12), 3)
+    y = 10 * subject + rng.normal(size=36)
+    monkeypatch.chdir(tmp_path)
+    visits = {"who": [f"1.{i + 1}" for i in subject], "t": np.tile([0, 1, 2], 12), "y": y}
+    pd.DataFrame(visits).to_csv("t.csv", index=False)
+    (tmp_path / "rows.csv").write_text("who,t\n1.10,1\n1.1,1\n")
+    main(["fit", "t.csv", FORMULA, "--save", "m.longmix"])
+    capsys.readouterr()
+
+
+def test_rows_to_predict_at_keep_their_ids_apart(clinic, capsys):
+    main(["predict", "t.csv", FORMULA, "--rows", "rows.csv", "--level", "subject", "--json"])
+    assert [row["estimate"] for row in json.loads(capsys.readouterr().out)] == pytest.approx([90, 0], abs=2)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["fit", "t.csv", FORMULA, "--time-unit", "years"], "also needs date"),
+        (
+            ["slopes", "t.csv", FORMULA, "--time", "t", "--means", "1", "--time-unit", "days"],
+            "also needs date",
+        ),
+        (["predict", "m.longmix", "--rows", "rows.csv", "--missing", "9"], "--missing does not apply"),
+        (["simulate", "ckd", "--decimal", ","], "--decimal can be used only with a file"),
+        (["study", "multivariate", "--sheet", "a"], "--sheet can be used only with a file"),
+        (["study", "skew-t", "--sheet", "a"], "--sheet can be used only with a file"),
+    ],
+)
+def test_a_reading_option_that_would_do_nothing_is_refused(clinic, capsys, arguments, message):
+    with pytest.raises(SystemExit, match="2"):
+        main(arguments)
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["a\0b", "a\ud800", "~no such user/a", "a" * 5000], ids=range(4))
+def test_an_impossible_name_is_our_error(clinic, name):
+    fit = longmix.fit(FORMULA, longmix.read("t.csv", subject="who"))
+    for use in (
+        longmix.read,
+        longmix.load,
+        fit.save,
+        fit.report,
+        lambda name: fit.bootstrap(20, checkpoint=name),
+    ):
+        with pytest.raises(longmix.LongmixError):
+            use(f"{name}.html")

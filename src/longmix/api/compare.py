@@ -13,7 +13,7 @@ from longmix.api.sample import Posterior
 from longmix.design.build import build
 from longmix.errors import ModelError
 from longmix.fitting.prepare import prepare
-from longmix.io.write import FilePath
+from longmix.io.paths import FilePath
 from longmix.results.calls import DATA, Call
 from longmix.results.document import Document
 from longmix.results.likelihood import LikelihoodEstimate

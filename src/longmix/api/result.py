@@ -8,7 +8,7 @@ import pandas as pd
 
 from longmix.api.answers import Answers
 from longmix.api.flags import flagged
-from longmix.io.write import FilePath
+from longmix.io.paths import FilePath
 from longmix.results import hypotheses
 from longmix.results.document import Document
 from longmix.results.estimate import Estimate

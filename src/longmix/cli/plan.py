@@ -9,6 +9,7 @@ from typing import Any
 from longmix.cli.options import one_or_many
 from longmix.cli.source import Source
 from longmix.errors import DataError, ModelError, listed, require_choice
+from longmix.io.paths import as_path
 
 _STUDY_KEYS = ("subjects", "models", "contrasts")
 
@@ -22,9 +23,9 @@ def truth_from(
     if formula:
         formulas = one_or_many(formula)
         return longmix.fit(formulas, source.read_for(Path(origin), formulas), **options), {}
-    refuse_unused(options, "only with a file and a formula")
+    refuse_unused(options | source.given(), "only with a file and a formula")
     if origin.lower().endswith(".toml"):
-        return _plan(Path(origin).expanduser())
+        return _plan(as_path(origin))
     if origin.lower().endswith(".longmix"):
         return longmix.load(origin), {}
     if Path(origin).suffix:

@@ -87,8 +87,10 @@ def predict(
         options |= {"time": crossing, "start": start, "end": end, "times": numbers("--times", times)}
     else:
         refuse("without --crossing", start=start, end=end, times=times)
-        options |= {"new_rows": AS_IT_IS.read(rows), "level": level, "interval": interval or "true"}
+        options |= {"level": level, "interval": interval or "true"}
         options |= {"quantiles": numbers("--quantiles", quantiles), "trials": trials}
-    result = result_from(file, formula, data, model, likelihood, source)
-    options["history"] = None if history is None else source.read(history, result.estimate.design.subject)
-    output.write(result.crossing(**options) if rows is None else result.predict(**options))
+    result, options["history"] = result_from(file, formula, data, history, model, likelihood, source)
+    if rows is None:
+        output.write(result.crossing(**options))
+    else:
+        output.write(result.predict(AS_IT_IS.read(rows, result.estimate.design.subject), **options))

@@ -10,6 +10,8 @@ from longmix.cli.source import Source
 from longmix.errors import ModelError
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from longmix.api.result import Result
 
 Repeated = Annotated[tuple[str, ...], Parameter(show_default=False)]
@@ -19,16 +21,37 @@ def result_from(
     file: Path,
     formula: tuple[str, ...],
     data: Path | None,
+    history: Path | None,
+    model: ModelOptions,
+    likelihood: LikelihoodOptions,
+    source: Source,
+) -> tuple["Result", "pd.DataFrame | None"]:
+    """The model to ask, and the table of any history."""
+    if data is None and history is None and not formula and _is_saved(file):
+        refuse("to a saved model without --data or --history", **source.given())
+    result = _result(file, formula, data, model, likelihood, source)
+    return result, None if history is None else source.read(history, result.estimate.design.subject)
+
+
+def _is_saved(file: Path) -> bool:
+    from longmix.saving.file import is_saved_model
+
+    return is_saved_model(file) or file.suffix == ".longmix"
+
+
+def _result(
+    file: Path,
+    formula: tuple[str, ...],
+    data: Path | None,
     model: ModelOptions,
     likelihood: LikelihoodOptions,
     source: Source,
 ) -> "Result":
-    """The one place where these commands turn their first arguments into a result."""
     from longmix.api.fit import fit
     from longmix.api.load import load
-    from longmix.saving.file import is_saved_model, subject_column
+    from longmix.saving.file import subject_column
 
-    if is_saved_model(file) or file.suffix == ".longmix":
+    if _is_saved(file):
         if formula:
             raise ModelError(f"A saved model has its own formula, so {formula[0]!r} does not apply.")
         refuse("to a saved model", **dict.fromkeys(model.keywords() | likelihood.keywords(), True))

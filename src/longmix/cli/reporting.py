@@ -1,6 +1,7 @@
 """The options for writing a report, and the command as a report shows it."""
 
 import hashlib
+import os
 import shlex
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
@@ -11,6 +12,7 @@ from typing import Any
 from cyclopts import Group, Parameter
 
 from longmix.errors import LongmixError, require_choice
+from longmix.io.paths import as_path
 
 TYPED: ContextVar[Sequence[str]] = ContextVar("typed", default=())
 # These change no number, and their values name the user's folders and machines.
@@ -77,7 +79,7 @@ NO_REPORT, NO_MODEL_REPORT = Reporting(), ModelReporting()
 def _command(inputs: Sequence[Path | str]) -> Any:
     from longmix.report.html.provenance import Command
 
-    files = [Path(name) for name in inputs if Path(name).suffix and Path(name).expanduser().is_file()]
+    files = [Path(name) for name in inputs if Path(name).suffix and os.path.isfile(os.path.expanduser(name))]
     names = {file: ("plan" if file.suffix == ".toml" else "data") + _ending(file) for file in files}
     words = [names.get(Path(word), word) for word in _public(TYPED.get())]
     digests = {name: _digest(file) for file, name in names.items()}
@@ -100,5 +102,5 @@ def _ending(file: Path) -> str:
 
 
 def _digest(file: Path) -> str:
-    with file.expanduser().open("rb") as opened:
+    with as_path(file).open("rb") as opened:
         return hashlib.file_digest(opened, "sha256").hexdigest()

@@ -1,5 +1,6 @@
 """longmix slopes"""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -103,10 +104,10 @@ def slopes(
         question, options = "trial_slopes", options | grouping | window | {"knot": knot}
     else:
         question, options = "slopes", options | grouping | window
-    result = result_from(file, formula, data, model, likelihood, source)
-    if history is not None:
-        options["history"] = source.read(history, result.estimate.design.subject)
-    output.write(getattr(result, question)(**options))
+    if not source.date and means is None:  # the unit is then that of a column in the file, not one to make
+        source = replace(source, time_unit=None)
+    result, visits = result_from(file, formula, data, history, model, likelihood, source)
+    output.write(getattr(result, question)(**options, **{} if visits is None else {"history": visits}))
 
 
 def _groups(texts: tuple[str, ...]) -> Any:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from cyclopts import Group, Parameter
 
@@ -17,13 +17,14 @@ if TYPE_CHECKING:
 class Source(Options):
     __doc__ = Options.__doc__
 
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value}
+
     def read(self, file: Path, subject: str | None = None) -> "pd.DataFrame":
         """`subject` is the model's subject column, which --subject then need not repeat."""
         from longmix.io.read import read_with
 
-        # Without --date, the unit is that of a time column in the file, which a command may need.
-        unit = self.time_unit if self.date else None
-        return read_with(file, replace(self, subject=self.subject or subject, time_unit=unit))
+        return read_with(file, replace(self, subject=self.subject or subject))
 
     def read_for(self, file: Path, formula: str | list[str]) -> "pd.DataFrame":
         """A broken formula is reported before a large file is read."""

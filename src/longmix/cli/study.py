@@ -92,6 +92,7 @@ def _multivariate(more: tuple[str, ...], options: dict[str, Any], source: Source
     import longmix
 
     if not more:
+        refuse_unused(source.given(), "only with a file and a formula")
         cohort = longmix.simulate("transplant", seed=1)
         return longmix.study_structures(_PAPER_FORMULA, cohort, **{"family": "lognormal"} | options)
     formulas = one_or_many(more[1:])
@@ -105,7 +106,7 @@ def _skew_truth(
     import longmix
 
     if not more:
-        refuse_unused(options, "only with a file and a formula")
+        refuse_unused(options | source.given(), "only with a file and a formula")
         return "skew"
     formulas = one_or_many(more[1:])
     data = source.read_for(Path(more[0]), formulas)

@@ -121,8 +121,8 @@ def _tidied(name: str, codes: Ints, cells: list) -> Labels:
 
 def _no_subjects(ids: tuple[str, ...]) -> Set[str]:
     words = _WORDS.intersection(ids)
-    others = (text for text in ids if text not in words and text not in SUMMARIES)
-    return SUMMARIES | words if words and all(re.search("[0-9]", text) for text in others) else SUMMARIES
+    others = [text for text in ids if text not in words and text not in SUMMARIES] if words else []
+    return SUMMARIES | words if others and all(re.search("[0-9]", text) for text in others) else SUMMARIES
 
 
 def _rows_with(labels: Labels, wanted: Set[str]) -> Ints:

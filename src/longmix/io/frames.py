@@ -14,7 +14,8 @@ class Table:
 
     def __init__(self, data: Any) -> None:
         self._frame = _frame(data)
-        self.names = [str(name) for name in self._frame.columns]
+        self._labels = list(self._frame.columns)
+        self.names = list(map(str, self._labels))
 
     def __len__(self) -> int:
         return len(self._frame)
@@ -29,7 +30,7 @@ class Table:
             raise DataError(
                 f"The data has {self.names.count(name)} columns named {name!r}. Rename all but one."
             )
-        column = self._frame[self._frame.columns[self.names.index(name)]]
+        column = self._frame[self._labels[self.names.index(name)]]
         return column if isinstance(column, pd.Series) else _as_pandas(column)
 
     def _unknown(self, name: str) -> DataError:

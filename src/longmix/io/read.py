@@ -19,6 +19,7 @@ from longmix.io.delimited import read_delimited
 from longmix.io.numbers import typed
 from longmix.io.options import Options, option
 from longmix.io.packages import READERS, read_parquet, read_statistical
+from longmix.io.paths import as_path
 from longmix.io.reshape import from_tests, from_wide
 from longmix.io.texts import Sheet
 
@@ -51,7 +52,7 @@ def read(path: str | PathLike[str], **options: Any) -> pd.DataFrame:
 def read_with(path: Path, options: Options) -> pd.DataFrame:
     options.check()
     try:
-        return _arranged(typed(_sheet(path.expanduser(), options), options), options)
+        return _arranged(typed(_sheet(as_path(path), options), options), options)
     except FileNotFoundError:
         raise DataError(f"There is no file {str(path)!r}.") from None
     except (OSError, EOFError, zlib.error, zipfile.BadZipFile) as error:

@@ -16,6 +16,7 @@ from longmix.io.places import in_rows
 from longmix.io.texts import Texts
 
 _UNIT = re.compile(r"(?i)(^|[\W_])(units?|uom)$|^lb(or|st)resu$")
+_TIME_UNIT = re.compile(r"[hdwmy]|(hr|hour|day|wk|week|mo|mth|month|yr|year)s?")
 _VISIT = r"[_. ]*(?P<before>[^\W\d_]*)[_. ]*(?P<time>(?:(?<=[_ ])-)?\d+(?:[.,]\d+)?)[_ ]*(?P<after>[^\W\d_]*)"
 
 
@@ -53,6 +54,7 @@ def from_wide(frame: pd.DataFrame, options: Options) -> pd.DataFrame:
         )
     stems = {stem.partition("=")[0].strip("_. "): stem.rpartition("=")[2] for stem in options.wide}
     columns = {name: _visit_columns(start, table.names) for name, start in stems.items()}
+    _require_one_unit([(start, next(iter(columns[name].values()))) for name, start in stems.items()])
     times = sorted({time for found in columns.values() for time in found})
     rest = frame.drop(columns=[name for found in columns.values() for name in found.values()])
     _warn_of_leftovers(list(stems.values()), list(rest.columns))
@@ -127,6 +129,18 @@ def _visit_columns(start: str, names: list[str]) -> dict[float, str]:
             )
         found[time] = match[0]
     return found
+
+
+def _require_one_unit(columns: list[tuple[str, str]]) -> None:
+    """egfr_week6 and bun_month6 are not one visit. Each pair is a marker's start, and one of its columns."""
+    named: dict[str, str] = {}
+    for start, name in columns:
+        words = re.findall(r"[^\W\d_]+", name.removeprefix(start).lower())
+        named |= {word[0]: name for word in words if _TIME_UNIT.fullmatch(word)}
+    if len(named) > 1:
+        raise DataError(
+            f"The columns {listed(map(repr, named.values()))} count visits in different units. Rename them."
+        )
 
 
 def _warn_of_leftovers(starts: list[str], names: list[str]) -> None:

@@ -13,20 +13,20 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from longmix.errors import DataError
 from longmix.io.cells import NUMBER
+from longmix.io.paths import FilePath, as_path
 
 if TYPE_CHECKING:
     import pandas as pd
 
-FilePath = str | os.PathLike[str]
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 
 def check_destination(path: FilePath, inputs: Iterable[FilePath | None] = ()) -> Path:
     """Where `path` really lies. Call this before long work, so that a slip shows at once."""
-    target = Path(os.path.realpath(Path(path).expanduser()))
+    target = Path(os.path.realpath(as_path(path)))
     for source in filter(None, inputs):
         with suppress(OSError):  # one of the two does not exist
-            if target.samefile(Path(source).expanduser()):
+            if target.samefile(os.path.expanduser(source)):
                 raise DataError(f"Will not write over the input {str(source)!r}. Choose another name.")
     if not os.path.isdir(target.parent):
         raise DataError(f"Cannot write {str(path)!r}: there is no folder {str(Path(path).parent)!r}.")
@@ -77,7 +77,7 @@ def csv_text(table: "pd.DataFrame", delimiter: str = ",") -> str:
     safe = table.copy(deep=False)
     for i, dtype in enumerate(table.dtypes):
         if dtype.kind in "OUS":
-            safe.isetitem(i, [_inert(cell) for cell in table.iloc[:, i]])
+            safe.isetitem(i, _inert_cells(table.iloc[:, i].tolist()))
     safe.columns = [_inert(name) for name in table.columns]
     return safe.to_csv(index=False, sep=delimiter, lineterminator="\n")
 
@@ -96,7 +96,8 @@ def jsonable(value: Any) -> Any:
         if isinstance(item, str | int):
             return item
         if isinstance(item, pd.DataFrame):
-            return convert(item.to_dict("records"))
+            names, columns = list(map(str, item.columns)), (convert(own.tolist()) for _, own in item.items())
+            return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
         if isinstance(item, dict):
             return {str(key): convert(part) for key, part in item.items()}
         if isinstance(item, list | tuple):
@@ -106,6 +107,11 @@ def jsonable(value: Any) -> Any:
         return None if pd.isna(item) else str(item)
 
     return convert(value)
+
+
+def _inert_cells(cells: list[Any]) -> list[Any]:
+    safe = {text: _inert(text) for text in {cell for cell in cells if isinstance(cell, str)}}
+    return [safe[cell] if isinstance(cell, str) else cell for cell in cells]
 
 
 def _inert(cell: object) -> object:

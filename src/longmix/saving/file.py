@@ -1,15 +1,14 @@
 """Save an estimate, and load one."""
 
-import os
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import msgspec
 import numpy as np
 
 from longmix.errors import DataError, ModelError
-from longmix.io.write import FilePath, check_destination, writing
+from longmix.io.paths import FilePath, as_path
+from longmix.io.write import check_destination, writing
 from longmix.results.estimate import Estimate
 from longmix.results.likelihood import LikelihoodEstimate
 from longmix.results.posterior import PosteriorEstimate
@@ -33,7 +32,6 @@ def is_saved_model(path: FilePath) -> bool:
 
 def check_target(path: FilePath) -> None:
     """Only a saved model may be replaced. So no input ever is, however it was read."""
-    _require_name("save", path)
     target = check_destination(path)
     if target.exists() and target.stat().st_size and not is_saved_model(target):
         raise DataError(
@@ -59,7 +57,6 @@ def save(estimate: Estimate, path: FilePath, include_data: bool) -> None:
 
 
 def load(path: FilePath, data: Any) -> LikelihoodEstimate | PosteriorEstimate:
-    _require_name("load", path)
     name = repr(str(path))
     try:
         with _opened(path) as file:
@@ -132,15 +129,10 @@ def _description(text: bytes) -> schema.File:
 
 
 def _opened(path: FilePath) -> BinaryIO:
-    path = Path(path).expanduser()
+    path = as_path(path)
     if path.exists() and not path.is_file():  # a pipe would wait for ever
         raise OSError("it is a folder or a device, not a file")
     return path.open("rb")
-
-
-def _require_name(action: str, path: object) -> None:
-    if not isinstance(path, str | os.PathLike):
-        raise DataError(f"{action} takes a file's name, not {type(path).__name__}.")
 
 
 def _plain(number: np.generic) -> object:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import pandas as pd
 
 from longmix.errors import ModelError
-from longmix.io.write import FilePath
+from longmix.io.paths import FilePath
 from longmix.results.calls import Call
 from longmix.results.document import Document, Section
 from longmix.results.estimate import Estimate

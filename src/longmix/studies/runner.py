@@ -5,10 +5,10 @@ import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypedDict
 
 from longmix.errors import LongmixError, whole
+from longmix.io.paths import as_path
 from longmix.numerics.threads import serial_blas
 from longmix.studies.checkpoint import Checkpoint
 from longmix.studies.job import Attempt, Job, Ledger, attempt
@@ -47,7 +47,7 @@ class Runner:
         seed = None if seed is None else settle(seed)
         if self.checkpoint is None:
             return self._finish(job, Ledger.blank(job, settle(seed)), None)
-        checkpoint = Checkpoint(Path(self.checkpoint).expanduser(), job)
+        checkpoint = Checkpoint(as_path(self.checkpoint), job)
         ledger = checkpoint.resume(seed)
         try:
             return self._finish(job, ledger, checkpoint)

@@ -3,11 +3,12 @@
 from pathlib import Path
 
 from longmix.errors import DataError
-from longmix.io.write import FilePath, check_destination
+from longmix.io.paths import FilePath, as_path
+from longmix.io.write import check_destination
 
 
 def destination(path: FilePath, inputs: tuple[FilePath, ...] = ()) -> Path:
     """The ending keeps a slip from replacing a data file. Call this before long work."""
-    if Path(path).suffix.lower() not in (".html", ".htm"):
+    if as_path(path).suffix.lower() not in (".html", ".htm"):
         raise DataError(f"A report is a web page, so its name must end in .html, not {str(path)!r}.")
     return check_destination(path, inputs)

@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from longmix.errors import LongmixWarning
-from longmix.io.write import FilePath, write_file
+from longmix.io.paths import FilePath
+from longmix.io.write import write_file
 from longmix.report.html import destination
 from longmix.report.html.page import Page, render
 
