@@ -1,5 +1,8 @@
 """Forecasts by simulation, against subjects drawn from the model and weighted by their likelihood."""
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +11,11 @@ from scipy import special, stats
 
 import longmix
 from longmix import LongmixError
+from longmix.families import FAMILIES
 from longmix.fitting.prepare import prepare
+from longmix.likelihood.generalised.effects import draw_effects
+from longmix.model import Level
+from longmix.numerics import threads
 
 pytestmark = pytest.mark.filterwarnings("ignore::longmix.LongmixWarning")
 N = 400_000
@@ -184,3 +191,85 @@ def test_other_families_against_quadrature(family):
     if trials:
         with pytest.raises(LongmixError, match="trials="):
             fit.predict(ROW, interval="observation")
+
+
+def test_a_binary_measurement_follows_the_mean_of_its_true_level():
+    data, rng = cohort(200)
+    fit = longmix.fit(
+        "y ~ t + (1 | id)", data.assign(y=rng.binomial(1, special.expit(data.eta))), family="binomial"
+    )
+    ask = partial(fit.predict, ROW, history=PAST.assign(y=[1, 1, 0]))
+    chance = ask()["mean"].item()
+    found = ask(interval="observation", quantiles=[0.99 - chance, 1.01 - chance]).iloc[0]
+    assert list(found.filter(regex="^q|lower|upper|mean")) == pytest.approx([0, 1, chance, 0, 1])
+    for side, limit, expected in [
+        ("above", 0, chance),
+        ("below", 1, 1 - chance),
+        ("above", 1, 0),
+        ("below", 2, 1),
+    ]:
+        assert ask(interval="observation", **{side: limit}).probability.item() == pytest.approx(expected)
+    with pytest.raises(LongmixError, match="cbind"):
+        ask(interval="observation", trials=5)
+
+
+@pytest.mark.parametrize("family", ["poisson", "negbin", "gamma"])
+def test_each_draw_follows_its_own_parameters_for_a_subject_far_from_the_rest(family):
+    """Large counts, an offset, and two sets of parameters that are nothing alike."""
+    data, rng = cohort(30)
+    data = data.assign(days=1.0 + data.t, y=distribution(family, data.eta, 3.0).rvs(random_state=rng))
+    estimate = longmix.fit("y ~ t + offset(log(days)) + (1 | id)", data, family=family).estimate
+    past = PAST.assign(days=[2, 9, 30], y=[900, 7000, 12_000])
+    sets = [([0.5, -0.2], 1.0, 3.0), ([2.0, 0.3], 0.01, 40.0)]
+    points = [
+        replace(
+            estimate.point,
+            coefficients=np.array(beta),
+            effects=Level.normal(np.array([[variance]])),
+            dispersion=np.array([dispersion]),
+        )
+        for beta, variance, dispersion in sets
+    ]
+    lanes = points[0].map(lambda a, b: np.array([a, b] * 4000), points[1])
+    drawn = draw_effects(estimate.design.apply(past, outcomes=True).panel, estimate.model, lanes, 1)[0, :, 0]
+    b = np.linspace(-2, 10, 60_001)
+    for first, (beta, variance, dispersion) in enumerate(sets):
+        log_density = -(b**2) / variance / 2
+        for t, days, y in zip(past.t, past.days, past.y, strict=True):
+            own = distribution(family, beta[0] + beta[1] * t + np.log(days) + b, dispersion)
+            log_density += own.logpdf(y) if family == "gamma" else own.logpmf(y)
+        ranks = np.interp(drawn[first::2], b, special.softmax(log_density).cumsum())
+        assert stats.kstest(ranks, "uniform").statistic < 0.03
+
+
+@pytest.mark.parametrize("family", [family for family in FAMILIES.values() if not family.normal])
+def test_a_density_is_a_part_in_the_value_plus_a_part_in_the_dispersion(family):
+    """Drawing the effects takes it to be."""
+    density = family.density(np.array([1.0, 4.0]), np.array([[0.5], [7.0]]), np.array([3.0, 9.0]))
+    for table in (np.broadcast_to(own, (2, 2)) for own in density[:3]):
+        assert table[0, 0] + table[1, 1] == pytest.approx(table[0, 1] + table[1, 0])
+
+
+def test_rows_that_rest_on_a_separated_term_are_blank():
+    """Its size is arbitrary. Taken as known, it would give a probability of 0 with no doubt at all."""
+    data, rng = cohort(80)
+    data = data.assign(g=1 * (data.id < 8), y=rng.binomial(1, special.expit(data.eta)) * (data.id >= 8))
+    fit = longmix.fit("y ~ t + g + (1 | id)", data, family="binomial")
+    for table in (
+        fit.predict(data[data.t == 3], "subject", above=0.5),
+        fit.predict(data[data.t == 3], interval="observation", above=0),
+        fit.crossing("t", above=0.5, start=0),
+        fit.subject_slopes("t", below=0),
+    ):
+        assert list(table.probability.isna()) == [True] * 8 + [False] * 72
+
+
+def test_one_thread_gives_the_numbers_of_several(monkeypatch):
+    posterior, past = known("skew-t", "skew-t", "subject")[0], cohort(30)[0].eval("y = 5 + eta")
+    found = []
+    for count in (1, 2):
+        monkeypatch.setattr(threads, "n_threads", lambda count=count: count)
+        found.append(posterior.predict(past, history=past, interval="observation", below=5))
+        found.append(posterior.crossing("t", history=past, below=4, end=9))
+    for one, several in zip(found[:2], found[2:], strict=True):
+        pd.testing.assert_frame_equal(one, several, check_exact=True)

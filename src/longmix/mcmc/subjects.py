@@ -42,13 +42,23 @@ def draw_effects(
     Gives (subjects, draws, effects); and (subjects, draws, residual blocks) of tail weights, where those belong to
     the subject. Every subject uses the same random numbers, so none depends on who else is in the panel.
     """
-    n = len(parameters.coefficients)
+    n, layout = len(parameters.coefficients), model.layout
     sampler = Sampler(Given(Cohort(panel, model), parameters))
-    drawn = _each_subject(lambda subject: sampler.draw(subject, np.random.default_rng(seed)), panel)
-    effects = np.array([own[:, :n].T for own, _ in drawn])
-    if model.tails == "visit" or not heavy(model.residuals):
-        return effects, None
-    return effects, np.array([roots[len(model.layout.effect_blocks) :, :n].T ** 2 for _, roots in drawn])
+    noise, own_tails = (
+        sampler.noise(np.random.default_rng(seed)),
+        model.tails == "subject" and heavy(model.residuals),
+    )
+    effects = np.empty((panel.n_subjects, layout.n_effects, n))
+    weights = np.empty((panel.n_subjects, len(layout.residual_blocks), n)) if own_tails else None
+
+    def draw(subject: int) -> None:
+        drawn, roots = sampler.draw(subject, noise, np.random.default_rng([seed, 1]))
+        effects[subject] = drawn[:, :n]
+        if weights is not None:
+            weights[subject] = roots[len(layout.effect_blocks) :, :n] ** 2
+
+    _each_subject(draw, panel)
+    return effects.mT, None if weights is None else weights.mT
 
 
 def _each_subject(function: Callable[[int], Answer], panel: Panel) -> list[Answer]:

@@ -19,7 +19,8 @@ from longmix.results.generalised import quantiles_at
 from longmix.results.likelihood import LikelihoodEstimate
 from longmix.results.posterior import PosteriorEstimate
 
-_AT_ONCE = 8
+_AT_ONCE = 64
+_STREAM = 0x636865636B  # apart from that of any simulation with the same seed
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,10 +32,8 @@ class Completion:
 
     @classmethod
     def of(cls, estimate: Estimate, seed: int) -> "Completion":
-        rng, _ = (
-            np.random.default_rng([seed, 0x636865636B]),
-            estimate.data,
-        )  # apart from any simulation's stream
+        _ = estimate.data  # a model loaded without its rows is refused here
+        rng = np.random.default_rng([seed, _STREAM])
         if isinstance(estimate, PosteriorEstimate):
             latents, drawn = estimate.latents, estimate.with_latents.parameters
             j = rng.integers(len(latents.kept))

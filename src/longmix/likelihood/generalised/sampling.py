@@ -8,6 +8,7 @@ from longmix.likelihood.generalised.cumulants import cumulants
 from longmix.likelihood.generalised.modes import Target, find_modes
 from longmix.likelihood.generalised.stacks import applied, on_rows, row_sums
 from longmix.numerics.arrays import Floats
+from longmix.numerics.jit import kernel
 from longmix.numerics.lanes import transposed
 
 # The t's tails cover the density's, so each step forgets the start with a fixed chance, usually over a half.
@@ -33,12 +34,24 @@ def draw_whitened(target: Target, guess: Floats, noise: Noise) -> Floats:
     starts, owner, z, terms, logistic = target
     mode, _, inverse, _, _ = find_modes(*target, guess, cumulants(guess, logistic))
     spread, ones = transposed(inverse), np.ones(len(owner))
-    drawn, weight = mode[0], np.full(mode.shape[2], -np.inf)
-    for proposal, log_density, threshold in zip(*noise, strict=True):
-        trial = mode[0] + applied(spread, proposal)
+    trials = np.array([mode[0] + applied(spread, proposal) for proposal in noise.proposals])
+    heights = -0.5 * np.square(trials).sum(axis=1)
+    for trial, height in zip(trials, heights, strict=True):
         t = terms[2] + on_rows(trial[None], z, owner)
-        height = row_sums(terms[0] * t - terms[1] * cumulants(t[0], logistic)[0], ones, starts)[0]
-        height -= 0.5 * np.square(trial).sum(axis=0) + log_density
-        accepted = height > weight + threshold
-        drawn, weight = np.where(accepted, trial, drawn), np.where(accepted, height, weight)
+        height += row_sums(terms[0] * t - terms[1] * cumulants(t[0], logistic)[0], ones, starts)[0]
+    return last_accepted(trials, heights, noise)
+
+
+@kernel
+def last_accepted(trials: Floats, heights: Floats, noise: Noise) -> Floats:
+    """Where the steps end, given each proposal (steps, effects, lanes) and the log density there."""
+    drawn = np.empty(trials.shape[1:])
+    for s in range(heights.shape[1]):
+        chosen, weight = 0, -np.inf
+        for m in range(len(heights)):
+            proposed = heights[m, s] - noise.log_densities[m, s]
+            accepted = proposed > weight + noise.thresholds[m, s]
+            chosen, weight = m if accepted else chosen, proposed if accepted else weight
+        for a in range(len(drawn)):
+            drawn[a, s] = trials[chosen, a, s]
     return drawn

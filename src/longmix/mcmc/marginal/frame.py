@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from longmix.mcmc.marginal.densities import quadratic, term_values
-from longmix.mcmc.marginal.records import Frame, Lanes, Terms
+from longmix.mcmc.marginal.records import MOST_ROUNDS, Frame, Lanes, Terms
 from longmix.numerics.arrays import Floats
 from longmix.numerics.cholesky import factor_stack, solve_stack, solve_stack_transposed
 from longmix.numerics.jit import kernel
@@ -99,7 +99,7 @@ def _combine(frame: Frame, roots: Floats) -> tuple[Floats, Floats]:
 
 
 @kernel
-def misfits(frame: Frame, terms: Terms, lanes: Lanes) -> Floats:
+def _misfits(frame: Frame, terms: Terms, lanes: Lanes) -> Floats:
     """(terms,) each one's squared standardised value at the frame's centre, averaged over the lanes."""
     n, out = lanes.df.shape[1], np.zeros(len(terms.part))
     effects, roots, _ = locate(frame, lanes, np.zeros((terms.z.shape[1] + len(lanes.heavy), n)))
@@ -112,3 +112,40 @@ def misfits(frame: Frame, terms: Terms, lanes: Lanes) -> Floats:
         for value in quadratic(lanes.core_precision, lanes.first[terms.part[t]], x):
             out[t] += value / n
     return out
+
+
+@kernel
+def settle(terms: Terms, lanes: Lanes) -> tuple[Frame, Floats, float]:
+    """Reweight as a robust regression does, so that an outlier does not drag the frame away.
+
+    Gives the frame, each group's misfit, and how far the worst term's exceeds its mean.
+    """
+    trust, misfit, conflict = np.ones(len(terms.part)), terms.counts.copy(), 0.0
+    for _ in range(MOST_ROUNDS):
+        frame = build_frame(terms, lanes, trust, misfit)
+        if not len(lanes.heavy):  # the posterior is log-concave
+            break
+        wanted, summed, moved, conflict = _reweigh(terms, lanes, _misfits(frame, terms, lanes), trust, misfit)
+        if moved < 0.5:
+            break
+        trust, misfit = wanted, summed
+    return frame, misfit, conflict
+
+
+@kernel
+def _reweigh(
+    terms: Terms, lanes: Lanes, squares: Floats, trust: Floats, misfit: Floats
+) -> tuple[Floats, Floats, float, float]:
+    """The next trust and misfit, the largest change in the log of a weight, and the conflict."""
+    wanted, summed, moved, conflict = np.ones(len(trust)), np.zeros(len(misfit)), 0.0, -np.inf
+    for t in range(len(trust)):
+        g, size = terms.group[t], terms.starts[t + 1] - terms.starts[t]
+        if lanes.by_visit[g]:
+            df = min(lanes.df[g, 0], 30.0)
+            wanted[t] = (df + size) / (df + squares[t])
+        summed[g] += size if lanes.by_visit[g] else squares[t]
+        moved, conflict = max(moved, abs(math.log(wanted[t] / trust[t]))), max(conflict, squares[t] - size)
+    for g in range(len(misfit)):
+        df = min(lanes.df[g, 0], 30.0)
+        moved = max(moved, abs(math.log((df + summed[g]) / (df + misfit[g]))))
+    return wanted, summed, moved, conflict

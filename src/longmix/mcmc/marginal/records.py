@@ -10,6 +10,7 @@ from typing import NamedTuple
 from longmix.numerics.arrays import Bools, Floats, Ints
 
 CDF_TERMS = 10  # coefficients of the polynomial behind Student's distribution function
+MOST_ROUNDS = 25  # of fitting a frame, or a mixture, to a subject
 
 
 class Lanes(NamedTuple):

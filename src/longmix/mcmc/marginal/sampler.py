@@ -5,14 +5,13 @@ from numpy.random import Generator
 
 from longmix.mcmc.marginal.cohort import Given
 from longmix.mcmc.marginal.frame import build_frame, locate
-from longmix.mcmc.marginal.mixture import propose
 from longmix.mcmc.marginal.proposal import fit_proposal, lattice
 from longmix.mcmc.marginal.records import Frame, Lanes, Mixture, Terms
+from longmix.mcmc.marginal.resample import MOST_CANDIDATES, Noise, draw_points
 from longmix.mcmc.marginal.weigh import log_joint, weigh
-from longmix.numerics.arrays import Bools, Floats, Ints
+from longmix.numerics.arrays import Bools, Floats
 
 _PILOT_LANES, _FEWEST_LANES = 512, 256
-_CANDIDATES = 7  # fresh points behind each draw of the effects
 _LATTICES = (5, 11, 19, 31, 47, 71, 107, 163, 251, 383)  # primes, so that each coordinate is stratified
 _MOST_WORK = 30_000  # points times terms, which keeps the time linear in the visits
 _DISCORD = 4.0  # between two log estimates; an unbiased estimate is hardly ever too high by twice this
@@ -50,27 +49,21 @@ class Sampler:
                 break
         return values, float(variances.mean())
 
-    def draw(self, subject: int, rng: Generator) -> tuple[Floats, Floats]:
-        """(effects, lanes), and the root of each group's weight.
+    def noise(self, rng: Generator) -> Noise:
+        """For `draw`. Each candidate is a Latin hypercube over the lanes."""
+        shape = (MOST_CANDIDATES, *self.shape)
+        cubes = rng.permuted((np.arange(shape[-1]) + rng.random(shape)) / shape[-1], axis=-1)
+        return Noise(cubes, rng.permutation(shape[-1]), rng.gumbel(size=(MOST_CANDIDATES + 1, shape[-1])))
 
-        Points resampled across the lanes are nearly right for each. Each is then moved within its own lane.
-        """
+    def draw(self, subject: int, noise: Noise, rng: Generator) -> tuple[Floats, Floats]:
+        """(effects, lanes), and the root of each group's weight."""
         if self.exact:
             frame, _, lanes = self._plain(subject)
             return locate(frame, lanes, rng.standard_normal(self.shape))[:2]
         frame, _, lanes, mixture = arguments = self._adapted(subject, rng)
         # A few points from a snug density fall short of the tails, and so would narrow the forecasts.
         mixture.roots[:] *= 1 + min(0.3, 2 / self.shape[0])
-        still, cubes = np.zeros((1, self.shape[0])), rng.random((_CANDIDATES + 1, *self.shape))
-        fresh = np.vstack([weigh(*arguments, cube, still, rng) for cube in cubes[:-1]])
-        candidate, lane = np.unravel_index(_resample(fresh.ravel(), self.shape[1], rng), fresh.shape)
-        cubes[-1] = cubes[candidate, :, lane].T
-        # Choosing by weight between a point and fresh ones leaves the lane's posterior as it is.
-        log_weights = np.vstack([fresh, weigh(*arguments, cubes[-1], still, rng)])
-        running = np.exp(log_weights - log_weights.max(axis=0)).cumsum(axis=0)
-        chosen = (running < rng.random(len(lane)) * running[-1]).sum(axis=0)
-        cube = np.take_along_axis(cubes, chosen[None, None], axis=0)[0]
-        return locate(frame, lanes, propose(mixture, cube, still[0]))[:2]
+        return locate(frame, lanes, draw_points(*arguments, noise, rng))[:2]
 
     def _attempt(self, subject: int, tolerance: float, rng: Generator) -> tuple[Floats, Floats, Bools]:
         """Each draw's value, its variance, and whether the draw was lost. The lattice grows as they demand."""
@@ -118,9 +111,3 @@ class Sampler:
 def _log_mean(log_values: Floats) -> Floats:
     top = log_values.max(axis=0)
     return top + np.log(np.exp(log_values - top).mean(axis=0))
-
-
-def _resample(log_weights: Floats, n: int, rng: Generator) -> Ints:
-    """n positions in random order, each as often as its weight asks."""
-    running = np.exp(log_weights - log_weights.max()).cumsum()
-    return rng.permutation(np.searchsorted(running, (np.arange(n) + 0.5) / n * running[-1]))

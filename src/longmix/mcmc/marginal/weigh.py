@@ -9,7 +9,8 @@ from longmix.mcmc.marginal.mixture import log_densities, propose
 from longmix.mcmc.marginal.records import Frame, Lanes, Mixture, Terms
 from longmix.numerics.arrays import Floats
 from longmix.numerics.jit import kernel
-from longmix.numerics.special import log
+from longmix.numerics.special import exp, log
+from longmix.numerics.vectors import scaled
 
 
 @kernel
@@ -67,3 +68,15 @@ def weigh(
         for s in range(len(target)):
             out[m, s] = target[s] - proposed[s]
     return out
+
+
+@kernel
+def relative(log_weights: Floats, power: float) -> Floats:
+    """The weights to a power, scaled to sum to 1. The least is kept clear of underflow, which is slow."""
+    weights, top, total = np.empty(len(log_weights)), -np.inf, 0.0
+    for s in range(len(weights)):
+        top = max(top, log_weights[s])
+    for s in range(len(weights)):
+        weights[s] = exp(max(power * (log_weights[s] - top), -200.0))
+        total += weights[s]
+    return scaled(weights, 1 / total)

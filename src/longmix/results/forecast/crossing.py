@@ -1,15 +1,16 @@
 """When a subject's true level first crosses a threshold."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from longmix.errors import ModelError
-from longmix.numerics.arrays import Floats
-from longmix.numerics.threads import serial_blas
+from longmix.numerics.arrays import Floats, Ints
+from longmix.numerics.threads import in_parallel, serial_blas
+from longmix.panel import Panel
 from longmix.results.forecast import visits
 from longmix.results.forecast.paths import Paths
 from longmix.results.forecast.predict import INTERVAL
@@ -22,6 +23,7 @@ from longmix.results.population.groups import require_few
 from longmix.results.questions import chosen_outcomes, number, require_continuous, time_range
 
 _POINTS = 101  # between them, a path is taken to be straight on the link scale
+_MOST_SUBJECTS = 200  # in a batch, whose design has a row for each of their points
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +32,7 @@ class _Search:
     limits: Thresholds
     outcomes: list[int]
     grid: Floats  # (subjects, points)
+    marks: Floats | None  # the times at which to give the probability
 
 
 def crossing(
@@ -51,21 +54,21 @@ def crossing(
     last = number("end", end) if end is not None else high if marks is None else marks.max()
     if marks is not None and marks.max() > last:
         raise ModelError(f"times runs to {marks.max():g}, past the end of the search at {last:g}.")
-    search = _search(Paths.of(estimate, time, history), below, above, start, last, outcome)
-    found: dict[int, list[Floats]] = {k: [] for k in search.outcomes}
+    paths = Paths.of(estimate, time, history)
+    search = _Search(paths, *_limits(paths, below, above, outcome), _grid(paths, start, last), marks)
+    batches = paths.known.batches(min(by_simulation(shared).subjects, _MOST_SUBJECTS))
     with serial_blas():
-        for k, subject, crossed in _crossing_times(shared, search):
-            found[k].append(_summary(crossed, search.grid[subject, 0], marks))
+        found = np.concatenate([_summaries(shared, search, *batch) for batch in batches], axis=1)
     first, tables = search.grid[:, 0], []
-    outside = search.paths.known.extrapolated | (first < low)
-    for k, rows in found.items():
+    outside = paths.known.extrapolated | (first < low)
+    for k, rows in zip(search.outcomes, found, strict=True):
         if marks is None:
-            columns = dict(zip(["probability", "already", *INTERVAL], np.array(rows).T, strict=True))
+            columns = dict(zip(["probability", "already", *INTERVAL], rows.T, strict=True))
             columns |= {"start": first, "end": last, "extrapolated": outside | (last > high)}
         else:
-            columns = {"time": np.tile(marks, len(rows)), "probability": np.ravel(rows)}
+            columns = {"time": np.tile(marks, len(rows)), "probability": rows.ravel()}
             columns["extrapolated"] = (outside[:, None] | (marks > high)).ravel()
-        tables.append(search.paths.labelled(k, columns, 1 if marks is None else len(marks)))
+        tables.append(paths.labelled(k, columns, 1 if marks is None else len(marks)))
     return pd.concat(tables, ignore_index=True)
 
 
@@ -77,52 +80,58 @@ def _marks(times: Any) -> Floats:
     return marks
 
 
-def _search(paths: Paths, below: Any, above: Any, start: float | None, end: float, outcome: Any) -> _Search:
+def _limits(paths: Paths, below: Any, above: Any, outcome: Any) -> tuple[Thresholds, list[int]]:
+    """And the outcomes that have one."""
     design = paths.estimate.design
     chosen = chosen_outcomes(design, outcome)
     if (limits := thresholds(design, below, above, chosen, Each.subject(paths.ids))) is None:
         raise ModelError("Give the outcome's threshold, as below= or above=.")
-    outcomes = [k for k in chosen if k in limits.limits]
-    first = (
-        paths.latest[paths.time].to_numpy()
-        if start is None
-        else np.full(len(paths.ids), number("start", start))
-    )
+    return limits, [k for k in chosen if k in limits.limits]
+
+
+def _grid(paths: Paths, start: float | None, end: float) -> Floats:
+    first = paths.latest[paths.time].to_numpy()
+    first = first if start is None else np.full(len(first), number("start", start))
     if first.max() > end:
         source = "a subject's last visit" if start is None else "start"
         raise ModelError(
             f"The search would end at {end:g}, before {source} at {first.max():g}. Change end= or start=."
         )
-    return _Search(
-        paths, limits, outcomes, first[:, None] + np.outer(end - first, np.linspace(0, 1, _POINTS))
-    )
+    return first[:, None] + np.outer(end - first, np.linspace(0, 1, _POINTS))
 
 
-def _crossing_times(shared: Simulation, search: _Search) -> Iterator[tuple[int, int, Floats]]:
-    """An outcome, a subject and the draws of their time, subject by subject."""
-    estimate, method = shared.estimate, by_simulation(shared)
-    for subjects, past in search.paths.known.batches(min(method.subjects, 500)):
-        forecaster, full = shared.given(past), search.paths.panel(subjects, search.grid[subjects])
-        panel = estimate.aliasing.reduce(full)
-        for k in search.outcomes:
-            valid = visits.estimable(estimate, full, k)
-            limits = on_link_scale(estimate.model.families[k], search.limits.limits[k][subjects])
-            for i, subject in enumerate(subjects):
-                rows = np.arange(i * _POINTS, (i + 1) * _POINTS)
-                level = forecaster.level(Targets.of(panel, k, rows, np.full(_POINTS, i))).draws
-                crossed = first_crossing(level, limits[i], search.limits.below, search.grid[subject])
-                yield k, subject, crossed if valid[rows].all() else crossed * np.nan
+def _summaries(shared: Simulation, search: _Search, subjects: Ints, past: Panel) -> Floats:
+    """(outcomes, subjects, columns) for a batch."""
+    estimate, below = shared.estimate, search.limits.below
+    forecaster, full = shared.given(past), search.paths.panel(subjects, search.grid[subjects])
+    panel = estimate.aliasing.reduce(full)
+
+    def summary(k: int, i: int) -> Floats:
+        rows, grid = np.arange(i * _POINTS, (i + 1) * _POINTS), search.grid[subjects[i]]
+        level = forecaster.level(Targets.of(panel, k, rows, np.full(_POINTS, i)))
+        limit = float(on_link_scale(level.family, search.limits.limits[k][subjects[i]]))
+        return _summary(first_crossing(level.draws, limit, below, grid), grid[0], search.marks)
+
+    found = np.array([list(in_parallel(partial(summary, k), range(len(subjects)))) for k in search.outcomes])
+    valid = np.array([visits.answerable(estimate, full, k) for k in search.outcomes])
+    return np.where(valid.reshape(*found.shape[:2], -1).all(axis=2, keepdims=True), found, np.nan)
 
 
 def first_crossing(level: Floats, limit: float, below: bool, grid: Floats) -> Floats:
     """For each path (points, draws), when it is first beyond the limit. Infinite if it never is."""
     beyond = level < limit if below else level > limit
-    after, draw = beyond.argmax(axis=0), np.arange(level.shape[1])
+    # The largest countdown marks the first point beyond. Down the columns, argmax is ten times slower.
+    left = (
+        (beyond * np.arange(len(grid), 0, -1, dtype=np.min_scalar_type(len(grid)))[:, None])
+        .max(axis=0)
+        .astype(int)
+    )
+    after, draw = np.where(left > 0, len(grid) - left, 0), np.arange(level.shape[1])
     before = np.maximum(after - 1, 0)
     with np.errstate(divide="ignore", invalid="ignore"):
         share = (limit - level[before, draw]) / (level[after, draw] - level[before, draw])
     times = grid[before] + np.where(after > 0, share, 0.0) * (grid[after] - grid[before])
-    return np.where(beyond[after, draw], times, np.inf)
+    return np.where(left > 0, times, np.inf)
 
 
 def _summary(crossed: Floats, start: float, marks: Floats | None) -> Floats:
@@ -132,4 +141,4 @@ def _summary(crossed: Floats, start: float, marks: Floats | None) -> Floats:
     else:
         quantiles = order_statistics(crossed[None], np.array(list(INTERVAL.values())))[:, 0]
         values = np.array([np.isfinite(crossed).mean(), (crossed == start).mean(), *quantiles])
-    return values * np.nan if np.isnan(crossed[0]) else values
+    return values

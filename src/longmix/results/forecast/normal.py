@@ -45,7 +45,7 @@ class NormalForecaster:
 
     predictor = level
 
-    def observation(self, targets: Targets, trials: Floats) -> Student:
+    def observation(self, targets: Targets, trials: Floats | None) -> Student:
         return self._student(
             targets, self._parameters.residuals.scale[:, targets.outcome, targets.outcome, None]
         )

@@ -19,7 +19,7 @@ from longmix.results.forecast.paths import Paths
 from longmix.results.forecast.predict import INTERVAL
 from longmix.results.forecast.predictive import Sampled
 from longmix.results.forecast.sampled import SampledForecaster, Simulation
-from longmix.results.forecast.sweep import Batch, Columns, best_method, by_simulation, sweep
+from longmix.results.forecast.sweep import Columns, Forecaster, best_method, by_simulation, sweep
 from longmix.results.forecast.targets import Targets
 from longmix.results.forecast.thresholds import Each, Thresholds, is_transformed, thresholds
 from longmix.results.population.slopes import with_scale
@@ -63,9 +63,9 @@ def subject_slopes(
             results[outcomes.index(k)] |= columns
     tables = []
     for k, result in zip(outcomes, results, strict=True):
-        valid = visits.estimable(estimate, change, k) & (
-            k not in curved or visits.estimable(estimate, first, k)
-        )
+        valid = visits.answerable(estimate, change, k)
+        if k in curved:
+            valid &= visits.answerable(estimate, first, k)
         table = paths.labelled(k, {name: np.where(valid, values, np.nan) for name, values in result.items()})
         tables.append(with_scale(table, estimate.model.families[k].link, time, time_unit))
     low, high = window(design, time, None, None)
@@ -108,8 +108,10 @@ def _change(first: Panel, last: Panel, factor: float) -> Panel:
     return replace(first, x=(last.x - first.x) * factor, offset=offset)
 
 
-def _on_link_scale(limits: Thresholds | None, batch: Batch, targets: Targets, rows: Ints) -> Columns:
-    slope = replace(batch.forecaster.predictor(targets), family=_AS_IT_IS)
+def _on_link_scale(
+    limits: Thresholds | None, forecaster: Forecaster, targets: Targets, rows: Ints
+) -> Columns:
+    slope = replace(forecaster.predictor(targets), family=_AS_IT_IS)
     median, lower, upper = slope.quantiles(np.array(list(INTERVAL.values())))
     columns = {"estimate": median, "se": slope.sd, "lower": lower, "upper": upper}
     if limits is not None and targets.outcome in limits.limits:
@@ -118,11 +120,10 @@ def _on_link_scale(limits: Thresholds | None, batch: Batch, targets: Targets, ro
 
 
 def _on_recorded_scale(
-    limits: Thresholds, last: Panel, factor: float, batch: Batch, before: Targets, rows: Ints
+    limits: Thresholds, last: Panel, factor: float, forecaster: SampledForecaster, before: Targets, rows: Ints
 ) -> Columns:
     """A limit is in the outcome's own units, and on those the slope depends on where the subject starts."""
-    forecaster, k = batch.forecaster, before.outcome
-    assert isinstance(forecaster, SampledForecaster)
+    k = before.outcome
 
     def recorded(targets: Targets) -> Floats:
         level = forecaster.level(targets)

@@ -17,7 +17,7 @@ from longmix.results.forecast.history import read_history
 from longmix.results.forecast.marginal import curve_distribution, has_mean, population_mean
 from longmix.results.forecast.predictive import Predictive, Sampled, Student
 from longmix.results.forecast.sampled import Simulation
-from longmix.results.forecast.sweep import Batch, Columns, best_method, sweep
+from longmix.results.forecast.sweep import Columns, Forecaster, best_method, sweep, without_visits
 from longmix.results.forecast.targets import Targets
 from longmix.results.forecast.thresholds import Each, Thresholds, thresholds
 from longmix.results.questions import chosen_outcomes, number
@@ -37,8 +37,8 @@ class _Request:
     thresholds: Thresholds | None
     trials: dict[int, Floats]  # for the outcomes that count successes
 
-    def trials_at(self, k: int, rows: Ints) -> Floats:
-        return self.trials[k][self.order[rows]] if k in self.trials else np.ones(len(rows))
+    def trials_at(self, k: int, rows: Ints) -> Floats | None:
+        return self.trials[k][self.order[rows]] if k in self.trials else None
 
 
 def predict(
@@ -70,11 +70,14 @@ def predict(
         _trials(estimate, outcomes, trials, each) if interval == "observation" else {},
     )
     if level == "subject":
-        past = None if history is None else read_history(estimate, history)
-        known, summarise = visits.locate(estimate, asked, past), _of_subjects
+        known = visits.locate(estimate, asked, None if history is None else read_history(estimate, history))
+        results = sweep(best_method(shared), known, panel, outcomes, partial(_of_subjects, request))
+    elif request.observation:
+        known = visits.strangers(panel)
+        results = sweep(best_method(shared), known, panel, outcomes, partial(_of_strangers, request))
     else:
-        known, summarise = visits.strangers(panel), _of_population
-    results = sweep(best_method(request.shared), known, panel, outcomes, partial(summarise, request))
+        known = visits.strangers(panel)
+        results = sweep(without_visits(shared), known, panel, outcomes, partial(_of_curve, request))
     tables = (_table(estimate, asked, k, result) for k, result in zip(outcomes, results, strict=True))
     table = pd.concat(table.set_axis(each.index) for table in tables)
     return table.assign(extrapolated=np.tile(_extrapolated(asked, known), len(outcomes)))
@@ -106,19 +109,23 @@ def _trials(estimate: Estimate, outcomes: list[int], given: Any, each: Each) -> 
         raise ModelError(
             f"A future count of {estimate.names[counted[0]]} needs its number of trials, as trials=."
         )
+    if given is not None and not counted:
+        raise ModelError(
+            "trials= is for an outcome written cbind(successes, failures), and none is asked for."
+        )
     trials = each.numbers("trials", 1 if given is None else given)
     if (trials < 1).any() or (trials % 1).any():
         raise DataError("trials must be whole numbers, and at least 1.")
     return dict.fromkeys(counted, trials)
 
 
-def _of_subjects(request: _Request, batch: Batch, targets: Targets, rows: Ints) -> Columns:
+def _of_subjects(request: _Request, forecaster: Forecaster, targets: Targets, rows: Ints) -> Columns:
     model, k = request.shared.estimate.model, targets.outcome
     predictive: Predictive
     if request.observation:
-        predictive = batch.forecaster.observation(targets, request.trials_at(k, rows))
+        predictive = forecaster.observation(targets, request.trials_at(k, rows))
     else:
-        predictive = batch.forecaster.level(targets)
+        predictive = forecaster.level(targets)
     columns = _describe(request, predictive, k, rows)
     columns["mean"] = predictive.mean if has_mean(model, k) else np.full(len(rows), np.nan)
     if model.families[k].name == "lognormal" and isinstance(predictive, Student | Sampled):
@@ -126,18 +133,25 @@ def _of_subjects(request: _Request, batch: Batch, targets: Targets, rows: Ints) 
     return columns
 
 
-def _of_population(request: _Request, batch: Batch, targets: Targets, rows: Ints) -> Columns:
-    """The interval is for the curve at b = 0, or for a measurement on a subject of whom nothing is known."""
-    estimate, k = request.shared.estimate, targets.outcome
-    family, trials = estimate.model.families[k], request.trials_at(k, rows)
-    if request.observation:
-        columns = _describe(request, batch.forecaster.observation(targets, trials), k, rows)
-    else:
-        curve, ends = curve_distribution(request.shared, targets)
-        columns = _describe(request, curve, k, rows) | ends
-    columns["estimate"] = trials * family.inverse_link(targets.at_zero(estimate.point.coefficients))
-    columns["mean"] = trials * population_mean(estimate.model, estimate.point, targets)
-    return columns | ({"geometric_mean": columns["estimate"]} if family.name == "lognormal" else {})
+def _of_strangers(request: _Request, forecaster: Forecaster, targets: Targets, rows: Ints) -> Columns:
+    """A measurement on a subject of whom nothing is known."""
+    trials = request.trials_at(targets.outcome, rows)
+    columns = _describe(request, forecaster.observation(targets, trials), targets.outcome, rows)
+    return columns | _centres(request.shared.estimate, targets, 1.0 if trials is None else trials)
+
+
+def _of_curve(request: _Request, _: None, targets: Targets, rows: Ints) -> Columns:
+    curve, ends = curve_distribution(request.shared, targets)
+    columns = _describe(request, curve, targets.outcome, rows)
+    return columns | ends | _centres(request.shared.estimate, targets, 1.0)
+
+
+def _centres(estimate: Estimate, targets: Targets, trials: Floats | float) -> Columns:
+    """The population's curve at b = 0, and its mean."""
+    family = estimate.model.families[targets.outcome]
+    curve = trials * family.inverse_link(targets.at_zero(estimate.point.coefficients))
+    columns = {"estimate": curve, "mean": trials * population_mean(estimate.model, estimate.point, targets)}
+    return columns | ({"geometric_mean": curve} if family.name == "lognormal" else {})
 
 
 def _describe(request: _Request, predictive: Predictive, k: int, rows: Ints) -> Columns:
@@ -159,7 +173,7 @@ def _extrapolated(asked: Dataset, known: list[visits.Known]) -> Bools:
 
 def _table(estimate: Estimate, asked: Dataset, k: int, result: Columns) -> pd.DataFrame:
     """In the input's order. The subject and covariates come along, unless a result has the same name."""
-    valid, subject = visits.estimable(estimate, asked.panel, k), estimate.design.subject
+    valid, subject = visits.answerable(estimate, asked.panel, k), estimate.design.subject
     found = {
         name: np.where(valid, result[name], np.nan) for name in dict.fromkeys([*INTERVAL, "mean", *result])
     }

@@ -94,14 +94,27 @@ class Mixture:
     def probability(self, limits: Floats, below: bool) -> Floats:
         family = self.level.family
         highest = np.ceil(limits) - 1 if below and family.discrete else limits
-        at_most = family.cdf(highest[:, None], self.level.draws, self.dispersion, self.trials[:, None]).mean(
-            axis=1
-        )
+        each = family.cdf(highest[:, None], self.level.draws, self.dispersion, self.trials[:, None])
+        at_most = each.mean(axis=1)
         return at_most if below else 1 - at_most
 
     @property
     def mean(self) -> Floats:
         return self.level.mean * self.trials
+
+
+@dataclass(frozen=True, eq=False)
+class Binary:
+    """A measurement that is 0 or 1."""
+
+    mean: Floats
+
+    def quantiles(self, probabilities: Floats) -> Floats:
+        return (probabilities[:, None] >= 1 - self.mean).astype(float)
+
+    def probability(self, limits: Floats, below: bool) -> Floats:
+        beyond = np.less if below else np.greater
+        return beyond(0, limits) * (1 - self.mean) + beyond(1, limits) * self.mean
 
 
 def order_statistics(draws: Floats, probabilities: Floats) -> Floats:

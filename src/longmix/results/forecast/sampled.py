@@ -15,7 +15,7 @@ from longmix.panel import Panel
 from longmix.results.estimate import Estimate
 from longmix.results.forecast import normal
 from longmix.results.forecast.even import even_generator
-from longmix.results.forecast.predictive import Mixture, Sampled
+from longmix.results.forecast.predictive import Binary, Mixture, Sampled
 from longmix.results.forecast.targets import Targets
 from longmix.results.likelihood import LikelihoodEstimate
 
@@ -101,9 +101,13 @@ class SampledForecaster:
             level.draws[:] += residuals.skew[:, k] * (half_normal_mean - skew_means(residuals.df[:, k]))
         return level
 
-    def observation(self, targets: Targets, trials: Floats) -> Sampled | Mixture:
+    def observation(self, targets: Targets, trials: Floats | None) -> Sampled | Mixture | Binary:
+        """`trials` is None unless the outcome counts successes."""
         level, simulation, k = self.level(targets), self.simulation, targets.outcome
+        if level.family.link == "logit" and trials is None:
+            return Binary(level.mean)
         if not level.family.normal:
+            trials = np.ones(len(level.draws)) if trials is None else trials
             return Mixture(level, simulation.parameters.dispersion[:, k], trials, simulation.seed + 3)
         if self.weights is None:
             noise = simulation.residuals[k]
@@ -125,4 +129,4 @@ class SampledForecaster:
         assert self.weights is not None
         blocks = self.simulation.estimate.model.layout.residual_blocks
         block = next(b for b, outcomes in enumerate(blocks) if targets.outcome in outcomes)
-        return 1 / np.sqrt(self.weights[targets.owner, :, block])
+        return 1 / np.sqrt(self.weights[:, :, block][targets.owner])

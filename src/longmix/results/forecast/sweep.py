@@ -1,13 +1,14 @@
 """Working through the subjects a batch at a time, so that memory does not grow with their number."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from longmix.numerics.arrays import Floats, Ints
-from longmix.numerics.threads import serial_blas
+from longmix.numerics.threads import in_parallel, serial_blas
 from longmix.panel import Panel
 from longmix.results.forecast.normal import VARIANCE_DRAWS, NormalForecaster, variance_draws
 from longmix.results.forecast.sampled import SampledForecaster, Simulation, has_closed_form
@@ -19,31 +20,26 @@ _BATCH_CELLS, _CHUNK_CELLS = 4_000_000, 250_000
 
 Forecaster = NormalForecaster | SampledForecaster
 Columns = dict[str, Floats]
+Given = TypeVar("Given", covariant=True)
 
 
 @dataclass(frozen=True, eq=False)
-class Method:
-    given: Callable[[Panel], Forecaster]
+class Method(Generic[Given]):
+    given: Callable[[Panel], Given]  # what is worked out from a batch's visits
     subjects: int  # in a batch
     rows: int  # summarised at once
 
 
-@dataclass(frozen=True, eq=False)
-class Batch:
-    method: Method
-    visits: Panel
-
-    @cached_property
-    def forecaster(self) -> Forecaster:
-        return self.method.given(self.visits)
+def without_visits(shared: Simulation) -> Method[None]:
+    return Method(lambda visits: None, _BATCH_CELLS, max(_BATCH_CELLS // shared.size, 1))
 
 
-def by_simulation(shared: Simulation) -> Method:
+def by_simulation(shared: Simulation) -> Method[SampledForecaster]:
     cells = shared.size * shared.estimate.model.layout.n_effects
     return Method(shared.given, max(_BATCH_CELLS // cells, 1), max(_CHUNK_CELLS // shared.size, 1))
 
 
-def best_method(shared: Simulation) -> Method:
+def best_method(shared: Simulation) -> Method[Forecaster]:
     estimate = shared.estimate
     if not (isinstance(estimate, LikelihoodEstimate) and has_closed_form(estimate)):
         return by_simulation(shared)
@@ -54,27 +50,34 @@ def best_method(shared: Simulation) -> Method:
 
 
 def sweep(
-    method: Method,
+    method: Method[Given],
     known: list[Known],
     panel: Panel,
     outcomes: list[int],
-    summarise: Callable[[Batch, Targets, Ints], Columns],
+    summarise: Callable[[Given, Targets, Ints], Columns],
 ) -> list[Columns]:
     """Per outcome, what `summarise` says of each row of the panel. It is told which rows it has."""
-    results: list[Columns] = [{} for _ in outcomes]
-    with serial_blas(), np.errstate(over="ignore"):
-        for batch, rows, owner in _chunks(method, known, panel):
-            for k, result in zip(outcomes, results, strict=True):
-                for name, values in summarise(batch, Targets.of(panel, k, rows, owner), rows).items():
-                    if name not in result:
-                        result[name] = np.empty(panel.x.shape[1])
-                    result[name][rows] = values
-    return results
+
+    def summaries(given: Any, chunk: tuple[Ints, Ints]) -> list[Columns]:
+        with np.errstate(over="ignore"):
+            return [summarise(given, Targets.of(panel, k, *chunk), chunk[0]) for k in outcomes]
+
+    places: list[Ints] = []
+    parts: list[list[Columns]] = []
+    with serial_blas():
+        for subjects, visits in (batch for source in known for batch in source.batches(method.subjects)):
+            chunks = _chunks(panel, subjects, method.rows)
+            parts += in_parallel(partial(summaries, method.given(visits)), chunks)
+            places += (rows for rows, _ in chunks)
+    order = np.argsort(np.concatenate(places))
+    return [
+        {name: np.concatenate([part[name] for part in own])[order] for name in own[0]}
+        for own in zip(*parts, strict=True)
+    ]
 
 
-def _chunks(method: Method, known: list[Known], panel: Panel) -> Iterator[tuple[Batch, Ints, Ints]]:
-    for subjects, visits in (part for source in known for part in source.batches(method.subjects)):
-        batch, (rows, starts) = Batch(method, visits), rows_of(panel, subjects)
-        owner = np.repeat(np.arange(len(subjects)), np.diff(starts))
-        for first in range(0, len(rows), method.rows):
-            yield batch, rows[first : first + method.rows], owner[first : first + method.rows]
+def _chunks(panel: Panel, subjects: Ints, size: int) -> list[tuple[Ints, Ints]]:
+    """These subjects' rows, with each one's position among them."""
+    rows, starts = rows_of(panel, subjects)
+    owner = np.repeat(np.arange(len(subjects)), np.diff(starts))
+    return [(rows[first : first + size], owner[first : first + size]) for first in range(0, len(rows), size)]

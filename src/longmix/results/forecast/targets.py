@@ -30,7 +30,8 @@ class Targets:
     def at_zero(self, coefficients: Floats) -> Floats:
         """The predictor where the subject's effects are zero: (rows,), or (rows, draws) for draws."""
         values = self.fixed @ coefficients[..., self.own].T
-        values.T[:] += self.offset
+        if self.offset.any():
+            values.T[:] += self.offset
         return values
 
     def variance(self, point: Parameters, layout: Layout) -> Floats:

@@ -12,9 +12,10 @@ from longmix.design.records import Dataset
 from longmix.errors import DataError, LongmixWarning, listed
 from longmix.io.cells import label
 from longmix.io.places import in_rows
-from longmix.numerics.arrays import Bools, Ints
+from longmix.numerics.arrays import Bools, Floats, Ints
 from longmix.panel import Panel
 from longmix.results.estimate import Estimate
+from longmix.results.likelihood import LikelihoodEstimate
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,12 +83,24 @@ def strangers(panel: Panel) -> list[Known]:
 
 def estimable(estimate: Estimate, panel: Panel, k: int) -> Bools:
     """(rows,) for a panel with every fixed column."""
-    own = panel.coefficient_slices[k]
-    if estimate.aliasing.kept[own].all():
+    if estimate.aliasing.kept[panel.coefficient_slices[k]].all():
         return np.ones(panel.x.shape[1], dtype=bool)
-    rows = np.zeros((panel.x.shape[1], len(estimate.aliasing.kept)))
-    rows[:, own] = panel.x[panel.fixed[k]].T
-    return estimate.aliasing.estimable(rows)
+    return estimate.aliasing.estimable(_weights(panel, k))
+
+
+def answerable(estimate: Estimate, panel: Panel, k: int) -> Bools:
+    """Estimable, and clear of any separated term: its size is arbitrary, and draws would take it as known."""
+    valid = estimable(estimate, panel, k)
+    if isinstance(estimate, LikelihoodEstimate) and estimate.names[k] in estimate.separated:
+        valid &= ~np.isnan(estimate.combine(_weights(panel, k)[:, estimate.aliasing.kept])["se"])
+    return valid
+
+
+def _weights(panel: Panel, k: int) -> Floats:
+    """(rows, all coefficients)"""
+    weights = np.zeros((panel.x.shape[1], panel.coefficient_slices[-1].stop))
+    weights[:, panel.coefficient_slices[k]] = panel.x[panel.fixed[k]].T
+    return weights
 
 
 def require_covariates(ids: np.ndarray, covariates: pd.DataFrame) -> None:
