@@ -1,16 +1,28 @@
 """The command line: start-up, first-ever compilation, and each command on a small and a large file."""
 
+import json
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import harness
-from cohorts import clinic
+import numpy as np
+import pandas as pd
+from cohorts import clinic, registry
 
 LONGMIX = [sys.executable, "-m", "longmix"]
 TERMS = "age + arm * t + (1 + t | id)"
 JOINT, SKEWED = f"y0, y1, y2 ~ {TERMS}", f"skewed ~ {TERMS}"
 SKEW_T = ["--effects", "skew-t", "--residuals", "skew-t", "--seed", "1"]
+STRUCTURES = ("shared", "scaled", "independent")
+FAMILIES = {"lognormal": "gamma"} | {
+    name: name for name in ("gamma", "binomial", "poisson", "negbin")
+}  # and columns
+EGFR = ["--creatinine", "creatinine", "--unit", "mg/dL", "--age", "age", "--sex", "sex"]
+WARM_UP = (
+    "import json, sys, longmix.cli\nfor arguments in json.loads(sys.argv[1]): longmix.cli.main(arguments)"
+)
 REAL = {
     "pbc.csv": [
         "fit",
@@ -62,26 +74,91 @@ def first_runs(options, file):
             yield cold_and_warm(f"{command} {name}", [command, options.data / name, *rest])
 
 
-def commands(file):
-    saved, page = file.with_suffix(".longmix"), file.with_suffix(".html")
+def commands(file, subjects):
+    """In an order in which each file is written before it is read."""
+    saved, drawn = file.with_suffix(".longmix"), file.with_suffix(".posterior.longmix")
+    page, patients, seed = file.with_suffix(".html"), file.with_suffix(".patients.csv"), ["--seed", "1"]
+    joint, one, slopes = ["fit", file, JOINT], [file, f"y0 ~ {TERMS}"], ["slopes", saved, "--time", "t"]
+    pair, past = [file, f"y0, y1 ~ {TERMS}"], ["--history", patients]
     return {
-        "fit --json": ["fit", file, JOINT, "--json"],
-        "fit --save": ["fit", file, JOINT, "--save", saved],
-        "fit --report": ["fit", file, JOINT, "--report", page],
-        "fit --inference robust": ["fit", file, JOINT, "--inference", "robust"],
-        "fit --family negbin": ["fit", file, f"negbin ~ {TERMS}", "--family", "negbin"],
-        "compare": ["compare", file, JOINT],
-        "bootstrap, 200": ["bootstrap", file, JOINT, "--replicates", "200", "--seed", "1"],
-        "sample, to convergence": ["sample", file, SKEWED, "--seed", "1"],
-        "predict, saved model": ["predict", saved, "--rows", file],
-        "slopes, saved model": ["slopes", saved, "--time", "t", "--by", "arm"],
-        "simulate": ["simulate", file, JOINT],
+        "fit --json": [*joint, "--json"],
+        "fit --save": [*joint, "--save", saved],
+        "fit --report": [*joint, "--report", page],
+        **{f"fit --inference {name}": [*joint, "--inference", name] for name in ("robust", "kenward-roger")},
+        **{f"fit --structure {name}": [*joint, "--structure", name] for name in STRUCTURES},
+        **{
+            f"fit --family {name}": ["fit", file, f"{y} ~ {TERMS}", "--family", name]
+            for name, y in FAMILIES.items()
+        },
+        "fit, two families": ["fit", *one, "binomial ~ t + (1 | id)", "--family", "binomial=binomial"],
+        "fit --date": [
+            "fit",
+            file,
+            "y0 ~ years + (1 + years | id)",
+            "--date",
+            "date",
+            "--time-unit",
+            "years",
+        ],
+        "compare, six structures": ["compare", file, JOINT],
+        "bootstrap, 200": ["bootstrap", *pair, "--replicates", "200", *seed],
+        "bootstrap --against, 100": [
+            "bootstrap",
+            *one,
+            "--against",
+            "y0 ~ t + (1 + t | id)",
+            "--replicates",
+            "100",
+            *seed,
+        ],
+        "sample --criteria --save, to convergence": [
+            "sample",
+            file,
+            SKEWED,
+            "--criteria",
+            "--save",
+            drawn,
+            *seed,
+        ],
+        "predict, population": ["predict", saved, "--rows", file],
+        "predict, a tenth of the patients": ["predict", saved, "--rows", patients, *past, "--below", "40"],
+        "the same, from a posterior": ["predict", drawn, "--rows", patients, *past, "--below", "40"],
+        "predict --crossing, the same patients": [
+            "predict",
+            saved,
+            "--crossing",
+            "t",
+            *past,
+            "--below",
+            "40",
+        ],
+        "slopes --by": [*slopes, "--by", "arm"],
+        "slopes --subjects": [*slopes, "--subjects", "--data", file],
+        "simulate": ["simulate", file, JOINT, *seed],
+        "study, 100 cohorts": ["study", "trial", "--subjects", subjects, "--replicates", "100", *seed],
+        "egfr": ["egfr", file, *EGFR, "--csv"],
     }
 
 
+def write_cohort(file, subjects):
+    data = clinic(subjects)
+    dates = pd.Timestamp("2015-01-01") + pd.to_timedelta((365 * data["t"]).round(), "D")
+    kidney = {
+        "creatinine": (0.5 + data["gamma"]).clip(upper=20).round(2),
+        "sex": np.where(data["arm"], "F", "M"),
+    }
+    data = data.assign(date=dates, **kidney)
+    data.to_csv(file, index=False)
+    data[data["id"] < subjects // 10].to_csv(file.with_suffix(".patients.csv"), index=False)
+    return commands(file, subjects)
+
+
 def each_command(small, large):
-    for (name, first), second in zip(commands(small).items(), commands(large).values(), strict=True):
-        _, a, b = (harness.run_measured([*LONGMIX, *arguments]) for arguments in (first, first, second))
+    # One process fills the compiler's cache for all of them.
+    lines = json.dumps([list(map(str, arguments)) for arguments in small.values()])
+    harness.run_measured([sys.executable, "-c", WARM_UP, lines])
+    for name in small:
+        a, b = (harness.run_measured([*LONGMIX, *own[name]]) for own in (small, large))
         yield {
             "work": name,
             "2,400 rows, s": a[0],
@@ -91,18 +168,33 @@ def each_command(small, large):
         }
 
 
+def at_registry_scale(file):
+    with ProcessPoolExecutor(1) as pool:  # a child starts with its parent's peak memory
+        pool.submit(write_registry, file).result()
+    fit = ["fit", file, f"y0 ~ {TERMS}"]
+    works = {"fit": fit, "fit --report": [*fit, "--report", file.with_suffix(".html")]}
+    harness.run_measured([*LONGMIX, *works["fit --report"]])
+    for name, arguments in works.items():
+        wall, cpu, memory, _ = harness.run_measured([*LONGMIX, *arguments])
+        yield {"a million rows": name, "wall s": wall, "CPU s": cpu, "MB": round(memory)}
+
+
+def write_registry(file):
+    registry(100_000).to_csv(file, index=False)
+
+
 if __name__ == "__main__":
     parser = harness.parser(__doc__)
-    parser.add_argument("--only", choices=["start", "first", "commands"])
+    parser.add_argument("--only", choices=["start", "first", "commands", "registry"])
     options = harness.begin(parser, one_thread=False)
     with tempfile.TemporaryDirectory() as folder:
         small, large = Path(folder, "small.csv"), Path(folder, "large.csv")
-        clinic(300).to_csv(small, index=False)
-        clinic(3000).to_csv(large, index=False)
+        on_small, on_large = write_cohort(small, 300), write_cohort(large, 3000)
         parts = {
             "start": lambda: start_up(small),
             "first": lambda: first_runs(options, small),
-            "commands": lambda: each_command(small, large),
+            "commands": lambda: each_command(on_small, on_large),
+            "registry": lambda: at_registry_scale(Path(folder, "registry.csv")),
         }
         for name, rows in parts.items():
             if options.only in (None, name):
