@@ -1,3 +1,4 @@
+import io
 import json
 
 import numpy as np
@@ -76,3 +77,21 @@ def test_an_impossible_name_is_our_error(clinic, name):
     ):
         with pytest.raises(longmix.LongmixError):
             use(f"{name}.html")
+
+
+def test_redirected_output_is_utf8_whatever_the_system_uses(tmp_path, monkeypatch):
+    (tmp_path / "t.csv").write_bytes("site,cr,cm\nŁódź,0.413,100\n".encode())
+    monkeypatch.setattr("sys.stdout", output := io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
+    options = [
+        "--equation",
+        "schwartz",
+        "--creatinine",
+        "cr",
+        "--unit",
+        "mg/dL",
+        "--height-cm",
+        "cm",
+        "--csv",
+    ]
+    main(["egfr", str(tmp_path / "t.csv"), *options])
+    assert output.buffer.getvalue().decode().splitlines()[1] == "Łódź,0.413,100,100.0,G1"

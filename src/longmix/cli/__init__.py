@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import sys
 import warnings
@@ -44,6 +45,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # A command is mostly imports. Searching them for garbage, as they load and at exit, takes a fifth of its time.
     gc.set_threshold(500_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # the system's encoding may lack a label's letters
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
     TYPED.set(sys.argv[1:] if arguments is None else arguments)
     try:
         with warnings.catch_warnings():
