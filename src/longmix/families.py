@@ -4,7 +4,7 @@ Every method works on arrays that broadcast. A normal family's residual belongs 
 share it, so its eta here includes the residual.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from longmix.numerics.arrays import Floats
 Values = Floats | float
 
 MOST_DISPERSION = 1e9  # stands for infinity, where negbin is poisson
+_VAST_COUNT = 1e5
 
 
 class Density(NamedTuple):
@@ -70,6 +71,10 @@ class Family:
         """The derivative of `density` in the dispersion, for a family that has one."""
         raise NotImplementedError
 
+    def form_for(self, y: Floats, dispersion: float) -> "Family":
+        """The same family, with the `density` that loses fewest digits here. y may have NaN."""
+        return self
+
     def rough_predictor(self, y: Floats, trials: Values) -> Floats:
         """A finite eta that would about give y. A normal family's y is already on the link scale."""
         return y if self.normal else np.log(y + 0.5 * self.discrete)
@@ -123,14 +128,28 @@ class _NegativeBinomial(Family):
 
     def density(self, y: Floats, dispersion: Values, trials: Values) -> Density:
         theta = dispersion
-        rising = (theta - 0.5) * np.log1p(y / theta) + y * np.log(y + theta) - y
-        rising += _stirling_error(y + theta) - _stirling_error(theta)
-        return Density(y, y + theta, -np.log(theta), rising - _special().gammaln(y + 1))
+        return Density(y, y + theta, -np.log(theta), _log_rising(theta, y) - _special().gammaln(y + 1))
 
     def density_slope(self, y: Floats, dispersion: Values) -> Density:
         theta = dispersion
         rising = np.log1p(y / theta) + y / (2 * theta * (y + theta))
         return Density(0.0, 1.0, -1 / theta, rising + _stirling_slope(y + theta) - _stirling_slope(theta))
+
+    def form_for(self, y: Floats, dispersion: float) -> Family:
+        vast = (y > _VAST_COUNT).any() and dispersion < np.nanmean(y)
+        return replace(_VastNegativeBinomial(**vars(self)), sign=-1.0) if vast else FAMILIES[self.name]
+
+
+class _VastNegativeBinomial(_NegativeBinomial):
+    """With t reversed, the terms that cancel have the size of theta, not of the count."""
+
+    def density(self, y: Floats, dispersion: Values, trials: Values) -> Density:
+        theta = dispersion
+        constant = _log_rising(y + 1, theta - 1) - _special().gammaln(theta)
+        return Density(theta, y + theta, np.log(theta), constant)
+
+    def density_slope(self, y: Floats, dispersion: Values) -> Density:
+        return super().density_slope(y, dispersion)._replace(linear=1.0, shift=1 / dispersion)
 
 
 class _Gamma(Family):
@@ -177,8 +196,14 @@ def _counts(rate: Values, rng: Generator) -> Floats:
     return np.where(np.greater(rate, 1e18), rate, rng.poisson(np.minimum(rate, 1e18)))
 
 
+def _log_rising(x: Values, count: Values) -> Floats:
+    """log Gamma(x + count) - log Gamma(x), exact however large x is."""
+    rising = (x - 0.5) * np.log1p(count / x) + count * np.log(x + count) - count
+    return rising + _stirling_error(x + count) - _stirling_error(x)
+
+
 def _stirling_error(x: Values) -> Floats:
-    """log Gamma(x) less Stirling's formula. With it, negbin stays exact as it nears the Poisson."""
+    """log Gamma(x) less Stirling's formula."""
     small, r = np.minimum(x, 30.0), 1 / np.square(x)
     direct = _special().gammaln(small) - (small - 0.5) * np.log(small) + small - 0.5 * np.log(2 * np.pi)
     return np.where(small < 30, direct, (1 / 12 - r * (1 / 360 - r * (1 / 1260 - r / 1680))) / x)

@@ -152,13 +152,28 @@ def test_one_subject_who_changes_back_gives_a_fit_and_a_resample_without_them_fa
     assert fit.estimate.solution.refit(1.0 * (np.arange(fit.n_subjects) != 2)) is not None
 
 
-def test_vast_negbin_counts_equal_gamma_or_are_sent_there():
-    data = cohort(12, ["gamma"])
-    counts, gamma = data.assign(y0=(data.y0 * 1e4).round()), longmix.fit(FORMULA, data, family="gamma")
-    found = longmix.fit(FORMULA, counts, family="negbin").variances["estimate"]
-    np.testing.assert_allclose(found, gamma.variances["estimate"], rtol=2e-3)
-    with pytest.raises(ModelError, match=r'millions.*family="gamma"'):
-        longmix.fit(FORMULA, counts.assign(y0=counts.y0 * 1e6), family="negbin")
+@pytest.mark.parametrize("size", [1e5, 1e7, 1e11])
+@pytest.mark.parametrize("shape", [4.0, 1000.0])
+def test_vast_negbin_counts_equal_gamma(size, shape):
+    data = cohort(12, ["gamma"], dispersion=shape)
+    counts = data.assign(y0=(data.y0 * size * shape).round())
+    found, gamma = (longmix.fit(FORMULA, counts, family=family) for family in ("negbin", "gamma"))
+    assert found.converged
+    assert found.loglik == pytest.approx(gamma.loglik, abs=0.01)
+    for table in ("coefficients", "variances"):
+        one, other = (getattr(fit, table)[["estimate", "se"]] for fit in (found, gamma))
+        np.testing.assert_allclose(one, other, rtol=1e-3)
+    np.testing.assert_allclose(found.fitted["quantile"], gamma.fitted["quantile"], atol=0.01)
+
+
+def test_vast_counts_with_no_extra_noise_equal_poisson_or_are_sent_there():
+    mean, rng = cohort(12, ["gamma"], dispersion=1e14), np.random.default_rng(2)
+    counts = mean.assign(y0=rng.poisson(mean.y0 * 1e5))
+    found, poisson = (longmix.fit(FORMULA, counts, family=family) for family in ("negbin", "poisson"))
+    assert found.converged
+    np.testing.assert_allclose(found.coefficients["se"][:2], poisson.coefficients["se"][:2], rtol=1e-4)
+    with pytest.raises(ModelError, match=r'millions.*family="poisson"'):
+        longmix.fit(FORMULA, mean.assign(y0=rng.poisson(mean.y0 * 1e8)), family="negbin")
 
 
 def test_a_comparison_repeats_the_warning_and_shows_no_separated_estimate():

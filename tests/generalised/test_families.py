@@ -51,6 +51,15 @@ def test_negbin_tends_to_poisson():
     np.testing.assert_allclose(near, stats.poisson.logpmf(y, np.exp(2)), atol=1e-8)
 
 
+@pytest.mark.parametrize("theta", [0.3, 7.0, 500.0])
+def test_the_form_of_negbin_for_vast_counts_is_the_same_distribution(theta):
+    y, plain = np.array([0.0, 1, 5, 300, 2e5]), FAMILIES["negbin"]
+    vast, eta = plain.form_for(y, theta), np.log(y + 2)
+    assert (vast.sign, vast.form_for(y, 1e9), plain.form_for(y[:4], theta)) == (-1, plain, plain)
+    expected = reference("negbin", eta, theta, 1).logpmf(y)
+    np.testing.assert_allclose(log_density(vast, y, eta, theta, 1.0), expected, atol=1e-8)
+
+
 @pytest.mark.parametrize("sd", [0.0, 0.5, 1.49, 1.51, 4.0, 30.0])
 def test_the_mean_probability_equals_the_integral(sd):
     def integrand(z):

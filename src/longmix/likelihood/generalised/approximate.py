@@ -17,10 +17,11 @@ from longmix.likelihood.generalised.stacks import (
     row_products,
     row_sums,
     times,
+    totals,
 )
 from longmix.likelihood.generalised.update import Scores, Update, Values
 from longmix.likelihood.rules import Rule
-from longmix.numerics.arrays import Floats
+from longmix.numerics.arrays import Floats, Ints
 from longmix.numerics.lanes import product, transposed
 
 
@@ -28,8 +29,8 @@ class Plan(NamedTuple):
     """A rule, and how it lies on the effects."""
 
     rule: Rule
-    entries: list[int]  # of b, the most variable first, so that a singular covariance is a smooth point
-    axes: list[int]  # the rule's dimension for each
+    entries: Ints  # of b, the most variable first, so that a singular covariance is a smooth point
+    axes: Ints  # the rule's dimension for each
 
 
 class Guess(NamedTuple):
@@ -52,8 +53,8 @@ class Approximate:
         guess: Guess | None,
     ) -> None:
         self._cells, self._values, self._plan = cells, values, plan
-        self._plain = cells.z[plan.entries]
-        self._z = z = self._plain * values.loadings[cells.outcome]
+        self._plain = cells.z.take(plan.entries, axis=0)
+        self._z = z = self._plain * values.loadings.take(cells.outcome)
         terms, constant = self._terms()
         if mean is not None:
             terms[2] += on_rows(mean[None], z, cells.owner)[0]
@@ -94,13 +95,15 @@ class Approximate:
                 slope = own.family.density_slope(own.y, self._values.dispersion[own.outcome])
                 by_cell = slope.linear * (t + moved)[place] + slope.curved * by_curved[place]
                 by_cell += slope.shift * total[place] + slope.constant
-                scores.dispersion[own.outcome] += np.bincount(cells.owner[place], by_cell, len(self.loglik))
+                scores.dispersion[own.outcome] += totals(by_cell, own.starts)
         if scores.loadings is not None:
-            by_z = total * self.mode[:, cells.owner] + self._score * shift[0][:, cells.owner]
+            by_z = total * self.mode.take(cells.owner, 1) + self._score * shift[0].take(cells.owner, 1)
             by_z += 2 * self._weight * turned + (
                 0.0 if laplace else on_rows(self._root, self._slopes[2:], cells.owner)
             )
-            np.add.at(scores.loadings, (cells.outcome, cells.owner), (by_z * self._plain).sum(axis=0))
+            by_loading = (by_z * self._plain).sum(axis=0)
+            for own, place in zip(cells.outcomes, cells.places, strict=True):
+                scores.loadings[own.outcome] += totals(by_loading[place], own.starts)
         return self.update.by_prior(by_mode, by_covariance)
 
     def _terms(self) -> tuple[Floats, Floats]:
@@ -115,7 +118,7 @@ class Approximate:
                 density.constant,
             )
             terms[2, place] = values.coefficients[own.coefficients] @ own.x + (own.offset + density.shift)
-        return terms[:3], np.asarray(np.bincount(cells.owner, terms[3], len(cells.starts) - 1), dtype=float)
+        return terms[:3], totals(terms[3], cells.starts)
 
     def _first_guess(self) -> Guess:
         cells, t = self._cells, np.empty(len(self._cells.owner))

@@ -1,6 +1,6 @@
 """A panel in standard units, cut into runs of subjects that fit the processor's cache."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -21,7 +21,7 @@ class Columns:
     outcome: int
     family: Family
     coefficients: slice
-    coordinates: list[int]  # the entries of b behind z
+    coordinates: Ints  # the entries of b behind z
     starts: Ints
     x: Floats
     z: Floats
@@ -41,6 +41,7 @@ class Visits:
     outcomes: tuple[Columns, ...]
     starts: Ints
     owner: Ints
+    which: Ints  # their places among all outcomes
     seen: Bools  # (patterns, normal outcomes)
     pattern: Ints  # (rows,)
 
@@ -71,6 +72,12 @@ def integrated(layout: Layout, families: tuple[Family, ...]) -> list[list[int]]:
     """The entries of b that need quadrature, in groups that can be integrated apart."""
     own = [list(c) for c, family in zip(layout.coordinates, families, strict=True) if not family.normal]
     return own if layout.structure == "independent" else [sorted({entry for c in own for entry in c})]
+
+
+def exact_at(panel: Panel, dispersion: Floats) -> Panel:
+    """With each family in the form that is most exact near this dispersion. The same panel, if they all are."""
+    forms = tuple(f.form_for(y, own) for f, y, own in zip(panel.families, panel.y, dispersion, strict=True))
+    return panel if forms == panel.families else replace(panel, families=forms)
 
 
 def cut(panel: Panel, layout: Layout, standard: Standard) -> list[Batch]:
@@ -106,7 +113,7 @@ def _columns(panel: Panel, layout: Layout, standard: Standard, k: int, rows: Int
         outcome=k,
         family=family,
         coefficients=own,
-        coordinates=list(layout.coordinates[k]),
+        coordinates=np.array(layout.coordinates[k]),
         starts=np.searchsorted(rows, starts),
         x=family.sign * standard.fixed[k].T @ x,
         z=family.sign * standard.random[k].T @ z,
@@ -117,13 +124,14 @@ def _columns(panel: Panel, layout: Layout, standard: Standard, k: int, rows: Int
 
 
 def owners(starts: Ints) -> Ints:
-    return np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+    return np.arange(len(starts) - 1).repeat(starts[1:] - starts[:-1])
 
 
 def _visits(outcomes: list[Columns], observed: Bools) -> Visits:
     bits, starts = 1 << np.arange(len(outcomes)), outcomes[0].starts
-    codes, pattern = np.unique(bits @ observed[[own.outcome for own in outcomes]], return_inverse=True)
-    return Visits(tuple(outcomes), starts, owners(starts), codes[:, None] & bits > 0, pattern)
+    which = np.array([own.outcome for own in outcomes])
+    codes, pattern = np.unique(bits @ observed[which], return_inverse=True)
+    return Visits(tuple(outcomes), starts, owners(starts), which, codes[:, None] & bits > 0, pattern)
 
 
 def _cells(outcomes: list[Columns], layout: Layout) -> Cells:

@@ -37,11 +37,15 @@ def bounded(peak: Peak) -> bool:
     values, point = deviance.values(position), position.point
     normal = deviance.geometry.block[-len(point.loadings) :] >= 0
     smallest = np.linalg.eigvalsh(values.residuals + np.diag(~normal))[0]
-    if min(smallest, np.square(position.variation).min(initial=1.0)) > 100 * FLOOR:
+    # A probability cannot rise without limit, so only a density's dispersion counts.
+    shapes = np.array(
+        [not own.family.discrete for own in deviance.batches[0].cells.outcomes if own.family.dispersion], bool
+    )
+    if min(smallest, np.square(position.variation[shapes]).min(initial=1.0)) > 100 * FLOOR:
         return True
     floor = np.diag(np.concatenate([np.zeros(len(values.factor)), FLOOR * normal]))
     point = chart.locate(deviance.geometry, point.factor @ point.factor.T + floor, point.loadings)
-    lifted = position._replace(point=point, variation=np.hypot(position.variation, math.sqrt(FLOOR)))
+    lifted = position._replace(point=point, variation=np.hypot(position.variation, math.sqrt(FLOOR) * shapes))
     return deviance.at(lifted, peak.state).deviance < peak.state.deviance + 0.1
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from longmix.covariance import Layout
 from longmix.generate import matrix_root
-from longmix.likelihood.generalised.batches import Batch, cut, integrated
+from longmix.likelihood.generalised.batches import Batch, cut, exact_at, integrated
 from longmix.likelihood.generalised.deviance import stages
 from longmix.likelihood.generalised.sampling import Noise, draw_whitened
 from longmix.likelihood.generalised.search import plan_for
@@ -24,7 +24,7 @@ class Conditional:
     def __init__(self, panel: Panel, layout: Layout, parameters: Parameters) -> None:
         self._panel, self._standard = panel, standardise(panel, layout)
         standard, back = self._standard, np.linalg.inv(self._standard.effects)
-        self._batches = cut(panel, layout, standard)
+        self._batches = cut(exact_at(panel, parameters.dispersion), layout, standard)
         self._values = Values(
             np.linalg.solve(standard.coefficients, parameters.coefficients - standard.least_squares).astype(
                 float

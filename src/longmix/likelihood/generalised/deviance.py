@@ -16,6 +16,7 @@ from longmix.likelihood.chart import Geometry, Point
 from longmix.likelihood.generalised.approximate import Approximate, Guess, Plan
 from longmix.likelihood.generalised.batches import Batch
 from longmix.likelihood.generalised.exact import Exact
+from longmix.likelihood.generalised.stacks import block
 from longmix.likelihood.generalised.update import Scores, Values
 from longmix.numerics.arrays import Floats, Ints
 from longmix.numerics.lanes import transposed
@@ -35,7 +36,8 @@ class Position(NamedTuple):
         second, third = first + len(point.free), len(step) - len(self.variation)
         factor, loadings = point.factor.copy(), point.loadings.copy()
         factor[point.free[:, 0], point.free[:, 1]] += step[first:second]
-        loadings[point.free_loadings] += step[second:third]
+        if third > second:
+            loadings[point.free_loadings] += step[second:third]
         point = Point(factor, loadings, point.free, point.free_loadings)
         return Position(self.coefficients + step[:first], point, self.variation + step[third:])
 
@@ -45,6 +47,9 @@ class State(NamedTuple):
     deviance: float
     gradient: Floats
     scores: Floats  # (coordinates, subjects) of the log-likelihood
+    by_covariance: (
+        Floats  # the deviance's derivative in the latent covariance; only its symmetric part has meaning
+    )
     guesses: tuple[Guess | None, ...]  # for each batch
 
 
@@ -71,7 +76,7 @@ class Deviance:
     def at(self, position: Position, near: State | None = None) -> State:
         values = self.values(position)
         tasks = list(zip(self.batches, near.guesses if near else [None] * len(self.batches), strict=True))
-        logliks, parts, guesses = zip(
+        logliks, parts, slopes, guesses = zip(
             *in_parallel(lambda task: self.batch(position, values, *task), tasks), strict=True
         )
         scores = np.concatenate(parts, axis=1)
@@ -85,7 +90,8 @@ class Deviance:
                 deviance += float(stretch @ stretch)
                 gradient[: len(position.coefficients)] += 2 * stretch @ self.held.directions
             finite = math.isfinite(deviance + gradient.sum())
-        return State(position, deviance if finite else math.inf, gradient, scores, guesses)
+            by_covariance = -2 * sum(slopes[1:], slopes[0])
+        return State(position, deviance if finite else math.inf, gradient, scores, by_covariance, guesses)
 
     def values(self, position: Position) -> Values:
         point, outcomes = position.point, len(position.point.loadings)
@@ -97,14 +103,15 @@ class Deviance:
 
     def batch(
         self, position: Position, values: Values, batch: Batch, guess: Guess | None
-    ) -> tuple[Floats, Floats, Guess]:
-        """Each subject's log-likelihood and scores, and where the modes were."""
+    ) -> tuple[Floats, Floats, Floats, Guess]:
+        """Each subject's log-likelihood and scores, their total score in the covariance, and where the modes were."""
         scores = Scores.zero(values, batch.subjects.stop - batch.subjects.start, self.geometry.scaled)
         with np.errstate(all="ignore"):  # a trial step may go anywhere
             exact, approximate = stages(batch, values, self.plan, guess)
             _differentiate(exact, approximate, self.plan, scores)
             loglik = approximate.loglik if exact is None else approximate.loglik + exact.loglik
-            return loglik, self._in_chart(position, values, scores), approximate.guess
+            by_covariance = scores.covariance @ self.weights[batch.subjects]
+            return loglik, self._in_chart(position, values, scores), by_covariance, approximate.guess
 
     def _in_chart(self, position: Position, values: Values, scores: Scores) -> Floats:
         point = position.point
@@ -120,19 +127,19 @@ class Deviance:
 
 def stages(batch: Batch, values: Values, plan: Plan, guess: Guess | None) -> tuple[Exact | None, Approximate]:
     if batch.visits is None:
-        factor = values.factor[plan.entries]
-        prior = np.repeat((factor @ factor.T)[:, :, None], len(batch.cells.starts) - 1, axis=2)
+        factor = values.factor.take(plan.entries, axis=0)
+        prior = (factor @ factor.T)[:, :, None].repeat(len(batch.cells.starts) - 1, axis=2)
         return None, Approximate(batch.cells, values, plan, None, prior, guess)
     exact = Exact(batch.visits, values)
-    prior = exact.update.covariance[np.ix_(plan.entries, plan.entries)]
+    prior = exact.update.covariance[block(plan.entries, plan.entries)]
     return exact, Approximate(batch.cells, values, plan, exact.mean[plan.entries], prior, guess)
 
 
 def _differentiate(exact: Exact | None, approximate: Approximate, plan: Plan, scores: Scores) -> None:
-    own, block = approximate.differentiate(scores), (np.array(plan.entries)[:, None], plan.entries)
+    own, entries = approximate.differentiate(scores), block(plan.entries, plan.entries)
     if exact is None:
-        scores.covariance[block] = own[1]
+        scores.covariance[entries] = own[1]
         return
     by_mean, by_covariance = np.zeros(exact.mean.shape), np.zeros(exact.update.covariance.shape)
-    by_mean[plan.entries], by_covariance[block] = own[0], (own[1] + transposed(own[1])) / 2
+    by_mean[plan.entries], by_covariance[entries] = own[0], (own[1] + transposed(own[1])) / 2
     exact.differentiate(scores, by_mean, by_covariance)

@@ -5,6 +5,7 @@ import numpy as np
 from longmix.likelihood.generalised.batches import Visits
 from longmix.likelihood.generalised.stacks import (
     applied,
+    block,
     cholesky,
     identity,
     invert_lower,
@@ -12,6 +13,7 @@ from longmix.likelihood.generalised.stacks import (
     outer,
     row_products,
     row_sums,
+    totals,
 )
 from longmix.likelihood.generalised.update import Scores, Update, Values
 from longmix.numerics.arrays import Bools, Floats
@@ -23,9 +25,8 @@ class Exact:
 
     def __init__(self, visits: Visits, values: Values) -> None:
         self._visits, self._size = visits, len(values.factor)
-        self._which = [own.outcome for own in visits.outcomes]
-        self._loadings = values.loadings[self._which, None]
-        table, log_dets = precisions(visits.seen, values.residuals[np.ix_(self._which, self._which)])
+        self._loadings = values.loadings[visits.which, None]
+        table, log_dets = precisions(visits.seen, values.residuals[block(visits.which, visits.which)])
         self._precision = table.take(visits.pattern, axis=2)
         marginal = np.array(
             [own.y - values.coefficients[own.coefficients] @ own.x for own in visits.outcomes]
@@ -39,8 +40,8 @@ class Exact:
         residuals = marginal - self._loadings * self._predictors(self.mean)
         self._pull = applied(self._precision, residuals)
         self.update = Update(self._gathered(self._pull), information, product(spread, spread))
-        by_row = (self._pull * residuals).sum(axis=0) + log_dets[visits.pattern]
-        squares = np.bincount(visits.owner, by_row, white.shape[1]) + np.square(white).sum(axis=0)
+        by_row = (self._pull * residuals).sum(axis=0) + log_dets.take(visits.pattern)
+        squares = totals(by_row, visits.starts) + np.square(white).sum(axis=0)
         self.loglik = -0.5 * squares - np.log(root.diagonal()).sum(axis=1)
 
     def differentiate(self, scores: Scores, by_mean: Floats, by_covariance: Floats) -> None:
@@ -55,14 +56,14 @@ class Exact:
             outer(total - 0.5 * pull, pull) - 0.5 * precision - product(product(precision, loaded), precision)
         )
         summed = row_sums(by_row.reshape(len(pull) ** 2, -1), np.ones(len(visits.owner)), visits.starts)
-        residuals = size + np.array(self._which)
-        scores.covariance[np.ix_(residuals, residuals)] += summed.reshape(len(pull), len(pull), -1)
+        residuals = size + visits.which
+        scores.covariance[block(residuals, residuals)] += summed.reshape(len(pull), len(pull), -1)
         for own, by_predictor in zip(visits.outcomes, total, strict=True):
             scores.coefficients[own.coefficients] += row_sums(own.x, by_predictor, visits.starts)
         if scores.loadings is not None:
             by_loading = total * self._predictors(self.mean) + pull * moved
             by_loading += 2 * (by_weight * precision * self._loadings).sum(axis=1)
-            scores.loadings[self._which] += row_sums(by_loading, np.ones(len(visits.owner)), visits.starts)
+            scores.loadings[visits.which] += row_sums(by_loading, np.ones(len(visits.owner)), visits.starts)
 
     def _predictors(self, effects: Floats) -> Floats:
         """(normal outcomes, rows): z'b, before loadings."""
@@ -82,10 +83,10 @@ class Exact:
         outcomes, weights = self._visits.outcomes, self._precision * outer(self._loadings, self._loadings)
         out = np.zeros((self._size, self._size, len(self._visits.starts) - 1))
         for k, one in enumerate(outcomes):
-            for m, other in enumerate(outcomes):
-                block = row_products(one.z * weights[k, m], other.z, one.starts)
-                out[np.ix_(one.coordinates, other.coordinates)] += block
-        return out
+            for m, other in enumerate(outcomes[: k + 1]):
+                part = row_products(one.z * weights[k, m], other.z, one.starts)
+                out[block(one.coordinates, other.coordinates)] += part if m < k else part / 2
+        return out + transposed(out)
 
     def _quadratics(self, stack: Floats) -> Floats:
         """(normal outcomes, normal outcomes, rows): z' stack z for each pair, before loadings."""
@@ -93,7 +94,7 @@ class Exact:
         for k, one in enumerate(outcomes):
             for m, other in enumerate(outcomes[: k + 1]):
                 turned = on_rows(
-                    stack[np.ix_(one.coordinates, other.coordinates)], other.z, self._visits.owner
+                    stack[block(one.coordinates, other.coordinates)], other.z, self._visits.owner
                 )
                 out[k, m] = out[m, k] = (one.z * turned).sum(axis=0)
         return out

@@ -41,7 +41,7 @@ def find_modes(
         # Convergence is quadratic, so the step after a tiny one has reached the limit of rounding.
         if iteration > 0 and (last < 1e-14 or _largest(gradient) < 1e-9):
             return v, height, inverse, t, k
-        last = _advance(v[0], step, best, height, gradient, inverse)
+        last = advance(v[0], step, best, height, gradient, inverse)
         if iteration == 0:  # that height was not at any v
             best[:], last = -np.inf, np.inf
         t = on_rows(v, z, owner)[0]
@@ -83,7 +83,7 @@ def _expand(
 
 
 @kernel
-def _advance(
+def advance(
     v: Floats, step: Floats, best: Floats, height: Floats, gradient: Floats, inverse: Floats
 ) -> float:
     """Take Newton's step, or half of the last one where that lost height. Returns the most that is to gain."""

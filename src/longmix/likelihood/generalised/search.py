@@ -42,7 +42,7 @@ def find_summits(
 
 def plan_for(rule: Rule, groups: list[list[int]], covariance: Floats) -> Plan:
     entries = [entry for group in groups for entry in _pivots(covariance, group)]
-    return Plan(rule, entries, [axis for group in groups for axis in range(len(group))])
+    return Plan(rule, np.array(entries), np.array([axis for group in groups for axis in range(len(group))]))
 
 
 def _refine(peak: Peak, groups: list[list[int]], rules: Sequence[Rule], settle: bool) -> Summit:

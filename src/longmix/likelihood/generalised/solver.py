@@ -1,14 +1,16 @@
 """From a panel to its solution: check the design, look for separation, then search."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from longmix.covariance import Layout
 from longmix.errors import ModelError, listed
 from longmix.likelihood import chart
-from longmix.likelihood.generalised.batches import Columns, cut, integrated, observed_columns
+from longmix.likelihood.generalised.batches import Columns, cut, exact_at, integrated, observed_columns
 from longmix.likelihood.generalised.boundaries import bounded, separated_by_effects
+from longmix.likelihood.generalised.climb import Peak
 from longmix.likelihood.generalised.deviance import Deviance, Held
 from longmix.likelihood.generalised.identified import require_identified
 from longmix.likelihood.generalised.search import Summit, find_summits, plan_for
@@ -16,34 +18,49 @@ from longmix.likelihood.generalised.separation import Regression, regress
 from longmix.likelihood.generalised.solution import Solution
 from longmix.likelihood.generalised.starts import starting_positions
 from longmix.likelihood.rules import Rule, ladder, rule_of
-from longmix.likelihood.standard import standardise
+from longmix.likelihood.standard import Standard, standardise
 from longmix.numerics.arrays import Floats
 from longmix.numerics.threads import serial_blas
 from longmix.panel import Panel
 
-_MOST_COUNT = 1e6  # beyond it, rounding can hide negbin's maximum
+_MOST_SHARED = 1e7  # where theta and the mean count both pass this, each form of negbin loses too many digits
 
 
 def solve(panel: Panel, layout: Layout, quadrature: int | None = None, names: Sequence[str] = ()) -> Solution:
     """Maximise. `quadrature` is the points in each dimension, or None to choose. `names` are the outcomes'."""
     names = names or [f"outcome {k + 1}" for k in range(len(panel.y))]
     with serial_blas():
-        standard, geometry = standardise(panel, layout), chart.geometry(layout)
-        outcomes, groups = observed_columns(panel, layout, standard), integrated(layout, panel.families)
+        standard = standardise(panel, layout)
+        outcomes = observed_columns(panel, layout, standard)
         require_identified(outcomes, layout, names)
         regressions = [_regress(own, name) for own, name in zip(outcomes, names, strict=True)]
-        coefficients, held = _first_coefficients(outcomes, regressions)
-        rules = _rules(outcomes, max(map(len, groups)), quadrature)
-        plan, weights = plan_for(rules[0], groups, np.eye(layout.n_effects)), np.ones(panel.n_subjects)
-        dispersed = np.flatnonzero([family.dispersion is not None for family in panel.families])
-        deviance = Deviance(cut(panel, layout, standard), geometry, plan, dispersed, weights, held)
-        starts = starting_positions(outcomes, layout, geometry, coefficients, standard.loadings)
-        summits = find_summits(deviance, list(starts), groups, rules, settle=quadrature is None)
-        _require_digits(summits, outcomes, names)
-        _require_maximum(summits, layout, names)
+        search = partial(_search, layout, standard, outcomes, regressions, quadrature)
+        summits = search(first := exact_at(panel, np.ones(len(outcomes))))
+        if (second := exact_at(first, _dispersion(summits, names))) is not first:
+            summits = search(second)
+        _require_digits(_dispersion(summits, names), outcomes, names)
+        _require_maximum(summits[0].peak, layout, names)
     constant = 2 * float(panel.observed.sum(axis=1) @ np.log(standard.scales) - panel.log_jacobian.sum())
     apart = ~(panel.observed @ panel.observed.T)
     return Solution(layout, standard, outcomes, regressions, summits, apart, constant)
+
+
+def _search(
+    layout: Layout,
+    standard: Standard,
+    outcomes: list[Columns],
+    regressions: list[Regression],
+    quadrature: int | None,
+    panel: Panel,
+) -> list[Summit]:
+    geometry, groups = chart.geometry(layout), integrated(layout, panel.families)
+    coefficients, held = _first_coefficients(outcomes, regressions)
+    rules = _rules(outcomes, max(map(len, groups)), quadrature)
+    plan, weights = plan_for(rules[0], groups, np.eye(layout.n_effects)), np.ones(panel.n_subjects)
+    dispersed = np.flatnonzero([family.dispersion is not None for family in panel.families])
+    deviance = Deviance(cut(panel, layout, standard), geometry, plan, dispersed, weights, held)
+    starts = starting_positions(outcomes, layout, geometry, coefficients, standard.loadings)
+    return find_summits(deviance, list(starts), groups, rules, settle=quadrature is None)
 
 
 def _regress(own: Columns, name: str) -> Regression:
@@ -80,27 +97,32 @@ def _first_coefficients(outcomes: list[Columns], regressions: list[Regression]) 
     return coefficients, Held(held, held @ coefficients)
 
 
-def _require_digits(summits: list[Summit], outcomes: list[Columns], names: Sequence[str]) -> None:
-    vast = [names[c.outcome] for c in outcomes if c.family.name == "negbin" and c.y.max() > _MOST_COUNT]
-    if vast and not (summits and summits[0].peak.converged):
-        raise ModelError(
-            f"Counts in the millions, as in {listed(map(repr, vast))}, lose too many digits under negbin. At that "
-            'size it equals family="gamma": use that, or count in thousands.'
-        )
-
-
-def _require_maximum(summits: list[Summit], layout: Layout, names: Sequence[str]) -> None:
+def _dispersion(summits: list[Summit], names: Sequence[str]) -> Floats:
     if not summits:
         raise ModelError(
             f"The likelihood of {listed(names)} overflows. Check any offset: it is on the link scale, so an "
             "exposure goes in as offset(log(exposure))."
         )
-    if not bounded(summits[0].peak):
+    peak = summits[0].peak
+    return peak.deviance.values(peak.state.position).dispersion
+
+
+def _require_digits(dispersion: Floats, outcomes: list[Columns], names: Sequence[str]) -> None:
+    for own, theta, name in zip(outcomes, dispersion, names, strict=True):
+        if own.family.name == "negbin" and min(theta, own.y.mean()) > _MOST_SHARED:
+            raise ModelError(
+                f"{name!r} has counts in the tens of millions that vary hardly more than poisson allows. There "
+                'negbin loses too many digits: use family="poisson".'
+            )
+
+
+def _require_maximum(peak: Peak, layout: Layout, names: Sequence[str]) -> None:
+    if not bounded(peak):
         raise ModelError(
             f"The likelihood has no maximum: the model fits {listed(names, word='or')} exactly. Check that each "
             "outcome is measured anew at each visit, and is not computed from the covariates or from another."
         )
-    if ordered := separated_by_effects(summits[0].peak, layout):
+    if ordered := separated_by_effects(peak, layout):
         raise ModelError(
             f"Separation within subjects: with each subject's own effects, the terms predict every value of "
             f"{listed(repr(names[k]) for k in ordered)} perfectly, so the estimates grow without limit. An outcome "

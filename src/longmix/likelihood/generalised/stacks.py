@@ -3,6 +3,8 @@
 Rows are the last axis. Subject i owns rows starts[i]:starts[i + 1], and `owner` gives each row's subject.
 """
 
+from functools import cache
+
 import numpy as np
 
 from longmix.numerics.arrays import Floats, Ints
@@ -27,6 +29,16 @@ def row_products(a: Floats, b: Floats, starts: Ints) -> Floats:
 def row_sums(a: Floats, weights: Floats, starts: Ints) -> Floats:
     """(len(a), subjects)"""
     return row_products(a, weights[None], starts)[:, 0]
+
+
+@kernel
+def totals(values: Floats, starts: Ints) -> Floats:
+    """(subjects,)"""
+    out = np.zeros(len(starts) - 1)
+    for i in range(len(out)):
+        for j in range(np.uint64(starts[i]), np.uint64(starts[i + 1])):
+            out[i] += values[j]
+    return out
 
 
 @kernel
@@ -92,5 +104,11 @@ def applied(a: Floats, vector: Floats) -> Floats:
     return times(a, np.ascontiguousarray(vector)[:, None])[:, 0]
 
 
+def block(rows: Ints, columns: Ints) -> tuple[Ints, Ints]:
+    """The index of these rows and columns of a stack: `np.ix_`, without the checks that take most of its time."""
+    return rows[:, None], columns
+
+
+@cache
 def identity(size: int) -> Floats:
-    return np.eye(size)[:, :, None]
+    return np.broadcast_to(np.eye(size)[:, :, None], (size, size, 1))  # read-only, as it is shared
