@@ -243,6 +243,8 @@ def test_successes_and_trials(visits):
     ("family", "message"),
     [
         ("poison", "Did you mean 'poisson'"),
+        ("nbinom", "Did you mean 'negbin'"),
+        ("normal", "Did you mean 'gaussian'"),
         ({"y22": "gamma"}, "not an outcome"),
         ({"y": None}, "Unknown family"),
         (["gaussian"], "a name, or a dict"),

@@ -15,6 +15,7 @@ from longmix.io.places import in_rows
 from longmix.numerics.arrays import Bools, Floats, Ints
 
 _LOGS = ("log", "log2", "log10", "log1p")
+_OTHER_NAMES = {("nb", "neg"): "negbin", ("norm",): "gaussian", ("logis", "logit", "bern"): "binomial"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +37,7 @@ def resolve_families(formulas: tuple[Formula, ...], family: object) -> tuple[str
             'family takes a name, or a dict such as {"egfr": "gaussian", "proteinuria": "binomial"}.'
         )
     for formula, name in zip(formulas, families, strict=True):
-        require_choice("family", name, FAMILIES)
+        _require_family(name)
         _require_suitable(formula, name)
     return families
 
@@ -85,6 +86,14 @@ def _outcome_named(key: object, formulas: tuple[Formula, ...]) -> str:
     if len(by_column) != 1:
         raise ModelError(f"family names {key!r}, which is not an outcome. {suggestion(key, names)}")
     return by_column[0]
+
+
+def _require_family(name: object) -> None:
+    """The nearest spelling would offer binomial for "nbinom", and lognormal for "normal"."""
+    for start, meant in _OTHER_NAMES.items():
+        if isinstance(name, str) and name not in FAMILIES and name.casefold().startswith(start):
+            raise ModelError(f"Unknown family {name!r}. Did you mean {meant!r}?")
+    require_choice("family", name, FAMILIES)
 
 
 def _require_suitable(formula: Formula, family: str) -> None:
