@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from longmix.likelihood.generalised.cumulants import cumulants, exponential, softplus
-from longmix.likelihood.generalised.modes import _advance
+from longmix.likelihood.generalised.cumulants import cumulants, power, softplus
+from longmix.likelihood.generalised.modes import advance
 from longmix.likelihood.generalised.stacks import cholesky, invert_lower
 from longmix.numerics.arrays import Bools, Floats, Ints
 from longmix.numerics.jit import kernel
@@ -58,7 +58,7 @@ def _mode(subject: Subject) -> tuple[Floats, Floats]:
             best[s] = -np.inf
         height, gradient, curvature = _expand(subject, v, iteration == 0)
         inverse = invert_lower(cholesky(curvature, 0.0))
-        if _advance(v, step, best, height, gradient, inverse) < _NEAR and iteration > 0:
+        if advance(v, step, best, height, gradient, inverse) < _NEAR and iteration > 0:
             break
     return v, inverse
 
@@ -88,7 +88,7 @@ def _add_effects(subject: Subject, j: int, effects: Floats, out: Floats) -> None
 
 @kernel
 def _add_cells(subject: Subject, effects: Floats, height: Floats) -> None:
-    t, base = np.empty(len(height)), subject.base
+    t, e, base = np.empty(len(height)), np.empty(len(height)), subject.base
     for j in range(len(base)):
         for s in range(len(t)):
             t[s] = base[j, s]
@@ -98,12 +98,15 @@ def _add_cells(subject: Subject, effects: Floats, height: Floats) -> None:
             subject.by_cell[j, 1],
             subject.by_lane[subject.outcome[j]],
         )
-        if subject.logistic[subject.outcome[j]]:
+        logistic = subject.logistic[subject.outcome[j]]
+        for s in range(len(t)):
+            e[s] = power(t[s], logistic)
+        if logistic:
             for s in range(len(t)):
-                height[s] += (linear + own[0, s]) * t[s] - (curved + own[1, s]) * softplus(t[s])[0]
+                height[s] += (linear + own[0, s]) * t[s] - (curved + own[1, s]) * softplus(t[s], e[s])[0]
         else:
             for s in range(len(t)):
-                height[s] += (linear + own[0, s]) * t[s] - (curved + own[1, s]) * exponential(t[s])
+                height[s] += (linear + own[0, s]) * t[s] - (curved + own[1, s]) * e[s]
 
 
 @kernel
