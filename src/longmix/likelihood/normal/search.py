@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
 from itertools import islice
 
 import numpy as np
@@ -14,6 +13,7 @@ from longmix.likelihood.newton import Minimum, minimise
 from longmix.likelihood.normal import starts
 from longmix.likelihood.normal.deviance import Deviance, State
 from longmix.likelihood.normal.refusals import require_identified, unbounded
+from longmix.likelihood.normal.sketch import can_sketch, sketch
 from longmix.numerics.arrays import Bools, Floats
 
 FIRST_FLOOR, _LAST_FLOOR = 1e-6, 1e-10  # residual variances, as shares of an outcome's variance
@@ -41,19 +41,13 @@ def find_peaks(deviance: Deviance, layout: Layout, loadings: Floats, names: Sequ
     restricted = deviance if deviance.reml else replace(deviance, reml=True)
     neutral = restricted.at(starts.neutral(deviance.geometry, loadings))
     require_identified(restricted, neutral, names)
-    geometry, pilot = deviance.geometry, cache(partial(starts.pilot, deviance, layout))
-    if layout.common:
-        peaks = _climb_each(deviance, starts.following_each(geometry, pilot(), loadings))
-    else:
+    peaks = []
+    if not layout.common:
         state = starts.by_scoring(restricted, neutral)
         peaks = [climb(deviance, state if deviance.reml else deviance.at(state.point))]
-    if peaks[0].bounded and _may_have_rivals(peaks[0], layout):
-        stacking = deviance.subjects.stacking
-        extremes = starts.extremes(
-            geometry, pilot(), stacking.source[stacking.column < stacking.width], loadings
-        )
-        peaks += _climb_each(deviance, islice(extremes, 2))
-        peaks += _climb_each(deviance, islice(extremes, _further_starts(peaks, layout)))
+    if layout.common or (peaks[0].bounded and _may_have_rivals(peaks[0], layout)):
+        leads = _scout(sketch(deviance, neutral), layout, loadings, peaks) if can_sketch(deviance) else []
+        peaks += _climb_each(deviance, leads) or _explore(deviance, layout, loadings, peaks)
     for _ in range(5):  # the highest climb may only have run out of steps
         if (highest := _distinct(peaks)[0]).minimum.converged or not highest.bounded:
             break
@@ -61,6 +55,25 @@ def find_peaks(deviance: Deviance, layout: Layout, loadings: Floats, names: Sequ
     if not (peaks := _distinct(peaks))[0].bounded:
         raise ModelError(unbounded(peaks[0].state.point, names))
     return [peak for peak in peaks if peak.bounded]
+
+
+def _explore(deviance: Deviance, layout: Layout, loadings: Floats, known: list[Peak]) -> list[Peak]:
+    """The ends of climbs from starts of very different kinds."""
+    geometry, stacking, pilot = deviance.geometry, deviance.subjects.stacking, starts.pilot(deviance, layout)
+    found = _climb_each(deviance, starts.following_each(geometry, pilot, loadings)) if layout.common else []
+    if not found or found[0].bounded:
+        source = stacking.source[stacking.column < stacking.width]
+        extremes = starts.extremes(geometry, pilot, source, loadings)
+        found += _climb_each(deviance, islice(extremes, 2))
+        found += _climb_each(deviance, islice(extremes, _further_starts(known + found, layout)))
+    return found
+
+
+def _scout(rough: Deviance, layout: Layout, loadings: Floats, known: list[Peak]) -> list[chart.Point]:
+    """Where a sketch of the deviance has its maxima. Nowhere, if it is too odd to be trusted."""
+    images = _climb_each(rough, (peak.state.point for peak in known))
+    peaks = _distinct(images + _explore(rough, layout, loadings, images))
+    return [peak.state.point for peak in peaks] if all(peak.bounded for peak in peaks) else []
 
 
 def _climb_each(deviance: Deviance, points: Iterable[chart.Point]) -> list[Peak]:

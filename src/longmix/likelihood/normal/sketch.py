@@ -1,0 +1,42 @@
+"""A cheap stand-in for the deviance, on which to look for its maxima."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from longmix.likelihood.normal.crossproducts import Stacking
+from longmix.likelihood.normal.deviance import Deviance, State
+
+_LEAST_SUBJECTS, _PER_COEFFICIENT = 100, 3
+
+
+def can_sketch(deviance: Deviance) -> bool:
+    """Whether subjects so outnumber the coefficients that estimating those hardly bends the deviance."""
+    stacking = deviance.subjects.stacking
+    most_coefficients = (np.diff(stacking.starts) - stacking.n_random - 1).max()
+    return bool(deviance.n_subjects >= _LEAST_SUBJECTS + _PER_COEFFICIENT * most_coefficients)
+
+
+def sketch(deviance: Deviance, state: State) -> Deviance:
+    """The deviance with the coefficients held at this state's. Having no X, its derivatives cost far less."""
+    (column, source, starts, n_random, width), cells = deviance.subjects.stacking, deviance.subjects.cells
+    _, n_kept, n_sources = cells.products.shape
+    # The new sources are the random columns, then each outcome's residual.
+    transform = np.vstack([np.eye(n_kept, n_sources), np.zeros((len(n_random), n_sources))])
+    residual = n_kept + np.repeat(np.arange(len(n_random)), np.diff(starts))
+    fixed = column >= width
+    np.add.at(transform, (residual[fixed], source[fixed]), state.whiten[-1, column[fixed] - width])
+    kept = ~fixed | (column == column[-1])
+    stacking = Stacking(
+        np.minimum(column, width)[kept],
+        np.where(fixed, residual, source)[kept],
+        np.cumsum([0, *(n_random + 1)]),
+        n_random,
+        width,
+    )
+    cells = cells._replace(products=np.tensordot(cells.products, transform, (2, 1)))
+    return replace(
+        deviance,
+        subjects=deviance.subjects._replace(stacking=stacking, cells=cells),
+        patterns=deviance.patterns._replace(totals=transform @ deviance.patterns.totals @ transform.T),
+    )
