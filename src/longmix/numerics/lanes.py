@@ -12,12 +12,14 @@ from longmix.numerics.arrays import Floats
 from longmix.numerics.cholesky import factor_stack, solve_stack
 from longmix.numerics.jit import kernel
 
+RUN = 1024  # a few runs of this many numbers stay in the first-level cache
+
 
 @kernel
 def product(a: Floats, b: Floats) -> Floats:
     """a b' in each lane."""
     out = np.zeros((a.shape[0], b.shape[0], a.shape[2]))
-    _add_product(out, a, b, 1.0)
+    add_product(out, a, b, 1.0)
     return out
 
 
@@ -25,12 +27,13 @@ def product(a: Floats, b: Floats) -> Floats:
 def minus_product(c: Floats, a: Floats, b: Floats) -> Floats:
     """c - a b' in each lane."""
     out = c.copy()
-    _add_product(out, a, b, -1.0)
+    add_product(out, a, b, -1.0)
     return out
 
 
 @kernel
-def _add_product(out: Floats, a: Floats, b: Floats, sign: float) -> None:
+def add_product(out: Floats, a: Floats, b: Floats, sign: float) -> None:
+    """Add sign a b' to `out` in each lane."""
     inner, lanes = a.shape[1], a.shape[2]
     for i in range(out.shape[0]):
         for j in range(out.shape[1]):
@@ -60,6 +63,16 @@ def transposed(a: Floats) -> Floats:
 
 
 @kernel
+def plus(a: Floats, b: Floats) -> Floats:
+    out = np.empty(a.shape)
+    for i in range(a.shape[0]):
+        for j in range(a.shape[1]):
+            for s in range(a.shape[2]):
+                out[i, j, s] = a[i, j, s] + b[i, j, s]
+    return out
+
+
+@kernel
 def weighted(a: Floats, weights: Floats) -> Floats:
     out = np.empty(a.shape)
     for i in range(a.shape[0]):
@@ -75,8 +88,25 @@ def gram(a: Floats, b: Floats, rows: int) -> Floats:
 
     With rows = len(a), this is a b' summed over the lanes.
     """
-    shape = (rows, a.size // max(rows, 1))
-    return np.dot(a.reshape(shape), b.reshape(shape).T)
+    length, out = a.size // max(rows, 1), np.zeros((rows, rows))
+    left, right = a.reshape((rows, length)), b.reshape((rows, length))
+    for start in range(0, length, RUN):
+        add_dots(out, left, right, start, min(start + RUN, length))
+    return out
+
+
+@kernel
+def add_dots(out: Floats, a: Floats, b: Floats, start: int, stop: int) -> None:
+    """Add a b' over the columns start:stop. Six sums at a time stay in registers, which beats BLAS at our sizes."""
+    for i in range(0, len(a), 2):
+        k = min(i + 1, len(a) - 1)  # at an edge, a sum is made twice
+        for p in range(0, len(b), 3):
+            q, r = min(p + 1, len(b) - 1), min(p + 2, len(b) - 1)
+            ip, iq, ir, kp, kq, kr = out[i, p], out[i, q], out[i, r], out[k, p], out[k, q], out[k, r]
+            for s in range(np.uint64(start), np.uint64(stop)):  # unsigned, so no wrap-around test
+                ip, iq, ir = ip + a[i, s] * b[p, s], iq + a[i, s] * b[q, s], ir + a[i, s] * b[r, s]
+                kp, kq, kr = kp + a[k, s] * b[p, s], kq + a[k, s] * b[q, s], kr + a[k, s] * b[r, s]
+            out[i, p], out[i, q], out[i, r], out[k, p], out[k, q], out[k, r] = ip, iq, ir, kp, kq, kr
 
 
 @kernel

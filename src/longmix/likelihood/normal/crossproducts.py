@@ -11,8 +11,7 @@ import numpy as np
 
 from longmix.numerics.arrays import Floats, Ints
 from longmix.numerics.jit import kernel
-
-_RUN = 1024  # rows that stay in the first-level cache
+from longmix.numerics.lanes import RUN, add_dots
 
 
 class Stacking(NamedTuple):
@@ -43,7 +42,7 @@ class Batch(NamedTuple):
 @kernel
 def combine(out: Floats, transform: Floats, x: Floats, y: Floats) -> None:
     """Add transform times [x; y] to `out`, (sources, rows), with missing values of y taken as zero."""
-    for start in range(0, x.shape[1], _RUN):
+    for start in range(0, x.shape[1], RUN):
         for a in range(len(transform)):
             for b in range(len(x)):
                 _add_run(out[a], transform[a, b], x[b], start)
@@ -54,7 +53,7 @@ def combine(out: Floats, transform: Floats, x: Floats, y: Floats) -> None:
 @kernel
 def _add_run(target: Floats, weight: float, values: Floats, start: int) -> None:
     if weight != 0.0:
-        for row in range(np.uint64(start), np.uint64(min(start + _RUN, len(values)))):
+        for row in range(np.uint64(start), np.uint64(min(start + RUN, len(values)))):
             if not math.isnan(values[row]):
                 target[row] += weight * values[row]
 
@@ -84,14 +83,9 @@ def group_products(left: Floats, right: Floats, group_of_row: Ints, n_groups: in
     start = 0
     while start < len(group_of_row):
         group, stop = group_of_row[start], start + 1
-        while stop < min(len(group_of_row), start + _RUN) and group_of_row[stop] == group:
+        while stop < min(len(group_of_row), start + RUN) and group_of_row[stop] == group:
             stop += 1
-        for a in range(len(left)):
-            for b in range(len(right)):
-                total = 0.0
-                for row in range(np.uint64(start), np.uint64(stop)):  # unsigned, so no wrap-around test
-                    total += left[a, row] * right[b, row]
-                out[group, a, b] += total
+        add_dots(out[group], left, right, start, stop)
         start = stop
     return out
 

@@ -4,6 +4,7 @@ With W = [X, y], S the residual precision and G = spread' spread the covariance 
 V^-1 = S - S Z C' C Z' S, where C' C is the covariance of the effects given the subject's data.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,17 @@ import numpy as np
 from longmix.likelihood.normal.crossproducts import Batch, Cells, Stacking, assemble, disperse, gather
 from longmix.numerics.arrays import Floats, Ints
 from longmix.numerics.jit import kernel
-from longmix.numerics.lanes import gram, minus_product, mixed, product, solve_root, transposed, weighted
+from longmix.numerics.lanes import (
+    add_product,
+    gram,
+    minus_product,
+    mixed,
+    plus,
+    product,
+    solve_root,
+    transposed,
+    weighted,
+)
 
 # The second derivatives have three parts: from log det V, from the columns of X, and from the residual.
 DETERMINANT, FIXED, RESIDUAL = range(3)
@@ -143,17 +154,18 @@ def _add_residual_terms(
     changes: Floats,
 ) -> list[Floats]:
     """Also returns, for each entry of R, the stack (W - Z mean)' S R_e S Z."""
-    mean, misfits, inner = weighted(given.mean, weights), [], []
+    mean, through, misfits = weighted(given.mean, weights), weighted(given.through, weights), []
+    root = _root_weighted(given.root, weights)
+    inner = np.zeros((len(changes), len(root), len(root), len(weights)))
     for r in range(len(changes)):
         products = assemble(stacking, batch, changes[r])
         zz, wz = products[: stacking.width], mixed(whiten, products[stacking.width :])
         misfits.append(minus_product(wz, given.mean, zz))
-        add(sums.slopes[len(entries) + r], gram(mean, wz, len(wz)), -1.0)
-        add(sums.slopes[len(entries) + r], gram(mean, misfits[r], len(wz)), -1.0)
-        outer = gram(weighted(given.through, weights), product(given.through, zz), len(zz))
+        add(sums.slopes[len(entries) + r], gram(mean, plus(wz, misfits[r]), len(wz)), -1.0)
+        outer = gram(through, product(given.through, zz), len(zz))
         _add_mixed_traces(sums.second[DETERMINANT], outer, entries, len(entries) + r)
-        inner.append(product(given.root, product(given.root, zz)))
-    _add_dot_products(sums.second[DETERMINANT], inner, weights, 1.0)
+        add_product(inner[r], root, product(given.root, zz), 1.0)
+    _add_dot_products(sums.second[DETERMINANT], inner, 1.0)
     return misfits
 
 
@@ -171,12 +183,21 @@ def _add_column_terms(
     zw = transposed(given.wz[first:stop])
     counted = weighted(zw, weights)
     add_pair_traces(second, given.zz, product(zw, counted), entries, 0 * len(entries))
-    inner = []
+    root = _root_weighted(given.root, weights)
+    inner = np.zeros((len(misfits), len(root), stop - first, len(weights)))
     for r, misfit in enumerate(misfits):
         outer = gram(product(given.through, misfit[first:stop]), counted, len(zw))
         _add_mixed_traces(second, outer, entries, len(entries) + r)
-        inner.append(product(given.root, misfit[first:stop]))
-    _add_dot_products(second, inner, weights, -1.0)
+        add_product(inner[r], root, misfit[first:stop], 1.0)
+    _add_dot_products(second, inner, -1.0)
+
+
+@kernel
+def _root_weighted(stack: Floats, weights: Floats) -> Floats:
+    roots = np.empty(len(weights))
+    for s in range(len(weights)):
+        roots[s] = math.sqrt(weights[s])
+    return weighted(stack, roots)
 
 
 @kernel
@@ -197,17 +218,14 @@ def _add_mixed_traces(second: Floats, outer: Floats, entries: Ints, r: int) -> N
 
 
 @kernel
-def _add_dot_products(second: Floats, stacks: list[Floats], weights: Floats, sign: float) -> None:
-    """Add the stacks' weighted dot products to the last rows and columns of `second`."""
-    offset = len(second) - len(stacks)
-    for r in range(len(stacks)):
-        left = weighted(stacks[r], weights).reshape(stacks[r].size)
-        for t in range(r + 1):
-            right, total = stacks[t].reshape(len(left)), 0.0
-            for i in range(len(left)):
-                total += left[i] * right[i]
-            second[offset + r, offset + t] += sign * total
-            second[offset + t, offset + r] = second[offset + r, offset + t]
+def _add_dot_products(second: Floats, stacks: Floats, sign: float) -> None:
+    """Add the dot products of some stacks to the last rows and columns of `second`."""
+    count, rows, columns, lanes = stacks.shape
+    flat, offset = stacks.reshape((count, rows * columns, lanes)), len(second) - count
+    dots = gram(flat, flat, count)
+    for r in range(count):
+        for t in range(count):
+            second[offset + r, offset + t] += sign * dots[r, t]
 
 
 @kernel

@@ -13,7 +13,7 @@ from longmix.likelihood.standard import Standard, standardise
 from longmix.numerics.arrays import Bools, Floats, Ints
 from longmix.panel import Panel
 
-_BATCH_VALUES = 8192  # numbers in one stack: a few dozen stacks then fit the second-level cache
+_BATCH_VALUES = 32768  # numbers in one stack: the few that a step reads then fit the second-level cache
 
 
 @dataclass(frozen=True, eq=False)
