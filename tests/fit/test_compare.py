@@ -134,3 +134,34 @@ def test_the_six_models_keep_their_own_warnings(base, monkeypatch):
     monkeypatch.setattr("longmix.studies.compare.fit_likelihood", noisy)
     with pytest.warns(LongmixWarning, match="SHRI and SHRIS: Odd"):
         longmix.compare_structures("y, w ~ t + (1 + t | id)", base)
+
+
+@pytest.mark.parametrize(
+    ("small", "large", "nested"),
+    [("offset(w)", "w", True), ("offset(w)", "arm", False), ("offset(w)", "arm + offset(w)", True)],
+)
+def test_an_offset_is_nested_in_its_column(base, small, large, nested):
+    models = [(f"y ~ t + {terms} + (1 | id)", {}) for terms in (small, large)]
+    assert (pair(base, *models, method="ml")["against"] == "small") == nested
+
+
+def test_nesting_is_judged_on_an_outcomes_own_rows(base):
+    data = base.assign(y=base["y"].mask(base.index % 3 == 0), u=base["t"].mask(base.index % 3 == 0, 9))
+    models = [([f"y ~ {terms} + (1 | id)", "w ~ t + (1 | id)"], {}) for terms in ("u", "t + arm")]
+    assert pair(data, *models, method="ml")["against"] == "small"
+
+
+def test_a_refit_drops_the_warnings_of_the_fit_that_it_replaces(base):
+    flat, sloped = (longmix.fit(f"y ~ {terms} + (1 | id)", base) for terms in ("1", "t"))
+    flat.estimate = replace(flat.estimate, warnings=("The fit did NOT converge.",))
+    with pytest.warns(LongmixWarning, match="by ML"):
+        assert longmix.compare({"flat": flat, "sloped": sloped}).models["flat"].warnings == ()
+
+
+@pytest.mark.filterwarnings("ignore::longmix.LongmixWarning")
+def test_a_withheld_robust_error_is_not_called_separation(base):
+    data, formula = base.assign(lone=base["id"] == 3), "y ~ lone + (1 | id)"
+    fits = {name: longmix.fit(formula, data, inference=name) for name in ("robust", "wald")}
+    text = str(longmix.compare(fits).summary())
+    assert f"{fits['robust'].coefficients.estimate[1]:.4g} (withheld)" in text
+    assert "separated" not in text

@@ -57,3 +57,13 @@ def test_overdispersion_is_tested_on_its_boundary():
     result = longmix.bootstrap_test(*fits, 19, seed=1, workers=1)
     assert (result.p, result.failed) == (0.05, 0)
     assert 0.25 < np.mean(result.draws < 1e-3) < 0.9
+
+
+def test_its_report_rests_on_the_models_as_they_were_tested():
+    visits = longmix.simulate("transplant", 30, seed=1)
+    flat = longmix.fit("bun ~ 1 + (1 | id)", visits, method="ml")
+    sloped = longmix.fit("bun ~ month + (1 | id)", visits)
+    with pytest.warns(longmix.LongmixWarning, match="by ML"):
+        basis = longmix.bootstrap_test(flat, sloped, 2, seed=1).basis
+    assert basis["The smaller model"] is flat.estimate
+    assert basis["The larger model"].method == "ml"

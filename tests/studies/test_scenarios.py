@@ -32,6 +32,23 @@ def test_dropout_cuts_the_last_visits_of_that_share():
     assert (visits.max() == visits.size() - 1).all()
 
 
+def test_dropout_from_a_fit_needs_its_visits_in_order():
+    cohort = longmix.scenario(FORMULA, **PLAN).simulate(60, seed=1)
+    by_visit = longmix.fit(FORMULA, cohort.sort_values("years"))
+    years = longmix.scenario(by_visit, dropout=1).simulate(seed=1).groupby("id").years
+    assert (years.max() == years.size() - 1).all()
+    assert longmix.scenario(longmix.fit("egfr ~ 1 + (1 | id)", cohort), dropout=1).simulate().shape[0] < 240
+    for rows in (cohort[::-1], cohort.sample(frac=1, random_state=1)):
+        with pytest.raises(LongmixError, match="go back in 'years'"):
+            longmix.scenario(longmix.fit(FORMULA, rows), dropout=0.2)
+
+
+def test_a_plan_must_state_its_trials():
+    plan = {"visits": {"t": [0, 1], "s": [5, 5], "f": [5, 5]}, "coefficients": {}, "effects": 1}
+    with pytest.raises(LongmixError, match=r"cbind\(s, n - s\)"):
+        longmix.scenario("cbind(s, f) ~ t + (1 | id)", family="binomial", **plan)
+
+
 def test_skewed_residuals_keep_the_stated_mean():
     plan = PLAN | {"effects": [0, 0], "residuals": {"scale": 1, "skew": 4}}
     y = longmix.scenario(FORMULA, **plan).simulate(20_000, seed=1).query("years == 0").egfr

@@ -64,7 +64,49 @@ def test_models_see_the_same_cohorts_and_are_ranked_by_ml(scenario):
     np.testing.assert_allclose(estimates.estimate.right, estimates.estimate.robust)
     assert "t" not in set(result.table.query("model == 'no time'").term)
     assert list(result.selection.query("model == 'no time'").share) == [0, 0]
+    assert list(result.selection.query("model != 'no time'").share) == [0.5] * 4  # one likelihood, so a tie
     assert "AIC and BIC are by ML." in result.notes
+
+
+def test_a_model_with_another_link_is_not_held_against_the_truth():
+    models = {"log": {}, "raw": {"family": {"bun": "gaussian", "creatinine": "lognormal"}}}
+    with pytest.warns(LongmixWarning, match="another link in 'raw'"):
+        result = longmix.study("transplant", replicates=3, models=models, seed=1)
+    table = result.table
+    rescaled = (table.model == "raw") & (table.outcome == "bun")
+    assert table[rescaled][["truth", "bias", "rmse", "coverage"]].isna().all(axis=None)
+    assert table[~rescaled][["truth", "bias", "rmse", "coverage"]].notna().all(axis=None)
+    assert table[["estimate", "power"]].notna().all(axis=None)
+    assert list(table.truth[:14]) == list(longmix.preset("transplant").truth.truth)
+    assert "raw" in str(result) and result.plot().axes
+
+
+def test_a_model_may_leave_out_an_outcome_of_a_fit():
+    visits = longmix.simulate("transplant", seed=1)
+    fit = longmix.fit("bun, creatinine ~ month + (1 | id)", visits, family="lognormal")
+    table = longmix.study(fit, replicates=5, models={"alone": "bun ~ month + (1 | id)"}, seed=1).table
+    assert list(table.outcome) == ["bun", "bun"]
+    assert (table.bias.abs() < 3 * table.se).all()
+
+
+def test_models_are_ranked_at_one_accuracy():
+    plan = PLAN | {"coefficients": {}, "effects": 2, "residuals": None, "family": "binomial"}
+    scenario, models = (
+        longmix.scenario("y ~ t + (1 | id)", **plan),
+        {"laplace": {"quadrature": 1}, "exact": {}},
+    )
+    means = longmix.study(scenario, 60, replicates=2, models=models, seed=1).selection["mean"]
+    assert means[0] == pytest.approx(means[1], abs=1e-6)
+
+
+def test_a_model_that_fails_on_the_first_pilot_cohort_is_still_ranked(scenario):
+    def draw(subjects, rng):
+        cohorts.append(scenario.draw(subjects, rng))
+        return cohorts[-1].assign(x=np.nan if len(cohorts) == 1 else rng.normal(size=len(cohorts[-1])))
+
+    cohorts, models = [], {"plain": {}, "with x": "y ~ arm + t + x + (1 | id)"}
+    own = longmix.Scenario("", scenario.formula, scenario.coefficients, 20, draw)
+    assert len(longmix.study(own, replicates=2, models=models, seed=1).selection) == 4
 
 
 def test_a_study_of_a_fit_keeps_its_knots():
@@ -115,7 +157,7 @@ def test_separated_estimates_count_against_power_and_not_in_bias():
         "residuals": None,
         "family": "binomial",
     }
-    with pytest.warns(LongmixWarning, match="not finite"):
+    with pytest.warns(LongmixWarning, match="no standard error"):
         result = longmix.study(
             longmix.scenario("y ~ arm + (1 | id)", **plan), 20, replicates=20, seed=1, workers=1
         )

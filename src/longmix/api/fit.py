@@ -15,7 +15,7 @@ from longmix.results.likelihood import LikelihoodEstimate
 from longmix.results.variances import variances
 
 if TYPE_CHECKING:
-    from longmix.studies.bootstrap import Bootstrap
+    from longmix.api.findings import Bootstrap
     from longmix.studies.runner import Running
 
 
@@ -136,12 +136,13 @@ class Fit(Result[LikelihoodEstimate]):
 
         It also takes `workers`, `scheduler`, `checkpoint` and `progress`, as `longmix.study` does.
         """
+        from longmix.api.findings import Bootstrap
         from longmix.studies.bootstrap import bootstrap
         from longmix.studies.runner import Runner
 
         result = bootstrap(self.estimate, replicates, seed, Runner(**running))
         announce(result.warnings[len(self.warnings) :])  # the fit has raised its own
-        return result
+        return Bootstrap.of(result)
 
     def summary(self) -> Document:
         return likelihood_summary.summary(self.estimate)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Unpack
 
+from longmix.api.findings import BootstrapTest, StructureStudy, Study
 from longmix.api.fit import Fit
 from longmix.api.flags import announce
 from longmix.api.result import Result
@@ -11,10 +12,9 @@ from longmix.api.simulate import scenario_of
 from longmix.design.build import build
 from longmix.errors import ModelError
 from longmix.results.calls import DATA, Call, Name
-from longmix.studies import ratio, structures
+from longmix.studies import performance, ratio, structures
 from longmix.studies import study as simulation
 from longmix.studies.compare import rank_structures
-from longmix.studies.performance import Study
 from longmix.studies.presets import PRESETS
 from longmix.studies.runner import Runner, Running
 
@@ -74,7 +74,7 @@ def study_structures(
     censored: str | None = None,
     seed: int | None = None,
     **running: Unpack[Running],
-) -> structures.StructureStudy:
+) -> StructureStudy:
     """The multivariate paper's study: the models of `compare_structures` on the same resamples of subjects."""
     runner, dataset = Runner(**running), build(formula, data, family=family, censored=censored)
     ranking = rank_structures(dataset, correlated_residuals, method=method, quadrature=quadrature)
@@ -87,7 +87,7 @@ def study_structures(
     }
     options |= {"method": method, "quadrature": quadrature}
     call = Call("longmix.study_structures", (formula, DATA, replicates), options | {"seed": result.seed})
-    return replace(result, call=call, basis=ranking.estimates)
+    return StructureStudy.of(result, call=call, basis=ranking.estimates)
 
 
 def study_distributions(
@@ -122,21 +122,19 @@ def study_distributions(
 
 def bootstrap_test(
     smaller: Fit, larger: Fit, replicates: int = 1000, *, seed: int | None = None, **running: Unpack[Running]
-) -> ratio.BootstrapTest:
+) -> BootstrapTest:
     """The likelihood-ratio test of two nested fits, by parametric bootstrap. It holds on a boundary too."""
     if not (isinstance(smaller, Fit) and isinstance(larger, Fit)):
         raise ModelError("bootstrap_test takes two results of longmix.fit, one nested in the other.")
     result = ratio.bootstrap_test(smaller.estimate, larger.estimate, replicates, seed, Runner(**running))
     announce(result.warnings)
-    pair = sorted((smaller.estimate, larger.estimate), key=lambda estimate: estimate.n_parameters)
-    call = Call("longmix.bootstrap_test", (*pair, replicates), {"seed": result.seed})
-    return replace(result, call=call, basis={"The smaller model": pair[0], "The larger model": pair[1]})
+    return BootstrapTest.of(result)
 
 
-def _from_source(result: Study, function: str, source: Any, **options: Any) -> Study:
+def _from_source(result: performance.Study, function: str, source: Any, **options: Any) -> Study:
     """With the call that gives it again. A scenario of the user's own can only be named."""
     if isinstance(source, Result):
         source, result = source.estimate, replace(result, basis={"The source": source.estimate})
     elif not isinstance(source, str):
         source = next((name for name, own in PRESETS.items() if own is source), Name("scenario"))
-    return replace(result, call=Call(function, (source,), options | {"seed": result.seed}))
+    return Study.of(result, call=Call(function, (source,), options | {"seed": result.seed}))

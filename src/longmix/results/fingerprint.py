@@ -6,6 +6,7 @@ number that has been through a CSV file, can differ in its last.
 
 import hashlib
 from collections.abc import Iterable
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from longmix.design.values import Labels
 from longmix.io.cells import label
 
 _DROPPED_BITS = 28  # of the 52 in a number's fraction
+_HASHED_IDS: WeakKeyDictionary[Dataset, np.ndarray] = WeakKeyDictionary()  # most of a digest's time
 
 
 def of_outcomes(dataset: Dataset) -> str:
@@ -38,9 +40,13 @@ def _outcome(dataset: Dataset, k: int) -> list[Values]:
 
 
 def _ids(dataset: Dataset) -> np.ndarray:
-    texts = (label(subject).encode(errors="backslashreplace") for subject in dataset.subjects.tolist())
-    own = np.frombuffer(b"".join(hashlib.blake2b(text, digest_size=8).digest() for text in texts), "<u8")
-    return own[dataset.panel.subject_of_row]
+    if dataset not in _HASHED_IDS:
+        texts = map(str if dataset.subjects.dtype.kind in "iu" else label, dataset.subjects.tolist())
+        own = [
+            hashlib.blake2b(text.encode(errors="backslashreplace"), digest_size=8).digest() for text in texts
+        ]
+        _HASHED_IDS[dataset] = np.frombuffer(b"".join(own), "<u8")
+    return _HASHED_IDS[dataset][dataset.panel.subject_of_row]
 
 
 def _mixed(state: np.ndarray, columns: Iterable[Values]) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Version 1 of the format: what model.json holds. docs/saving.md describes it, and the arrays beside it.
+"""Version 1 of the format: what model.json holds. docs/reference/format.md describes it, and the arrays.
 
 These are names on disk, kept apart from the classes in memory so that those can change. Files of a released
 version must always open: any change here needs a new version, and a reader for this one.

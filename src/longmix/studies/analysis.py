@@ -2,20 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from longmix.design.build import build
+from longmix.design.formula import formula_texts, parse
 from longmix.errors import ModelError, listed, require_choice
 from longmix.fitting.likelihood import fit_likelihood
 from longmix.fitting.prepare import pose
 from longmix.numerics.arrays import Floats
 from longmix.results.estimate import Estimate, Problem
 from longmix.results.likelihood import LikelihoodEstimate
-from longmix.studies.compare import rank_fits
 from longmix.studies.ranking import require_same_values
+from longmix.studies.scale import Scale
 from longmix.studies.scenario import Scenario
 
 CRITERIA = ("aic", "bic", "loo", "waic", "dic", "conditional_dic")
@@ -24,6 +25,8 @@ _LEAST_DRAWS, _CRITERIA_DRAWS = 100, 200  # over replicates, the criteria's own 
 _MODEL = {"family": "gaussian", "structure": "separate", "correlated_residuals": True}
 _FIT = ("method", "inference", "quadrature")
 _SAMPLE = ("effects", "residuals", "tails", "priors", "chains", "draws", "warmup", "thin", "target_ess")
+
+Ground = Scale | Literal["posterior"] | None  # on which a study's models are ranked, if they can be
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,8 @@ class Analysis:
             raise ModelError(
                 f"One model cannot have options of both sample and fit: remove {listed(misplaced)}."
             )
+        if "family" not in given:
+            options["family"] = _inherited_family(scenario, options["formula"], options["family"])
         model = {name: options.pop(name) for name in ("formula", *_MODEL)}
         return cls(**model, engine=options)
 
@@ -89,8 +94,16 @@ class Analysis:
         return f'{"sample" if self.sampled else "fit"}("{formulas}"{settings})'
 
 
-def common_ground(pilots: Mapping[str, Estimate]) -> str | None:
-    """How these models can be ranked, if they can: by "ml", by "reml", or as a "posterior"."""
+def _inherited_family(scenario: Scenario, formula: Any, family: Any) -> Any:
+    """Without the scenario's outcomes that this formula leaves out."""
+    if not isinstance(family, Mapping):
+        return family
+    used = {name for own in parse(formula_texts(formula)) for name in (own.name, *own.response.variables)}
+    return {name: own for name, own in family.items() if name in used or name not in scenario.coefficients}
+
+
+def common_ground(pilots: Mapping[str, Estimate]) -> Ground:
+    """From the models' estimates for one cohort."""
     fits = {name: pilot for name, pilot in pilots.items() if isinstance(pilot, LikelihoodEstimate)}
     if len(pilots) < 2 or 0 < len(fits) < len(pilots):
         return None
@@ -98,10 +111,10 @@ def common_ground(pilots: Mapping[str, Estimate]) -> str | None:
         require_same_values(pilots)
     except ModelError:
         return None
-    return rank_fits(fits).table["method"].iloc[0] if fits else "posterior"
+    return Scale.common_to(fits.values()) if fits else "posterior"
 
 
-def scores(estimate: Estimate, ground: str | None) -> Floats:
+def scores(estimate: Estimate, ground: Ground) -> Floats:
     """The CRITERIA, in which lower is better, then the DIAGNOSTICS. NaN where one does not apply."""
     if isinstance(estimate, LikelihoodEstimate):
         found = _likelihood_scores(estimate, ground)
@@ -110,14 +123,14 @@ def scores(estimate: Estimate, ground: str | None) -> Floats:
     return np.array([found.get(name, np.nan) for name in (*CRITERIA, *DIAGNOSTICS)], dtype=float)
 
 
-def _likelihood_scores(estimate: LikelihoodEstimate, ground: str | None) -> dict[str, float]:
-    if ground is None:
-        return {"singular": estimate.singular}
-    ranked = estimate if estimate.method == ground else fit_likelihood(estimate, ground, "wald")
-    return {"singular": estimate.singular, "aic": ranked.aic, "bic": ranked.bic}
+def _likelihood_scores(estimate: LikelihoodEstimate, ground: Ground) -> dict[str, float]:
+    found: dict[str, float] = {"singular": estimate.singular}
+    if isinstance(ground, Scale) and (ranked := ground.refit(estimate)).converged:
+        return found | {"aic": ranked.aic, "bic": ranked.bic}
+    return found
 
 
-def _posterior_scores(estimate: Any, ground: str | None) -> dict[str, float]:
+def _posterior_scores(estimate: Any, ground: Ground) -> dict[str, float]:
     from longmix.results.criteria import criteria
 
     table = estimate.convergence

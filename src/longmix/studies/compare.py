@@ -1,6 +1,6 @@
 """Rank likelihood fits, only where that is valid."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,16 +12,10 @@ from longmix.fitting.likelihood import fit_likelihood
 from longmix.fitting.prepare import pose
 from longmix.results.document import Document, Section, cell
 from longmix.results.likelihood import LikelihoodEstimate
+from longmix.studies.cells import by_model, with_se
 from longmix.studies.nesting import aligned, ratio_test
-from longmix.studies.ranking import (
-    Ranking,
-    differing_links,
-    require_same_values,
-    said_once,
-    side_by_side,
-    stacked,
-    with_errors,
-)
+from longmix.studies.ranking import Ranking, differing_links, require_same_values, said_once, stacked
+from longmix.studies.scale import Scale
 
 # The paper's names: the structure, and whether the formula's random slopes stay.
 PAPER_MODELS = {
@@ -81,20 +75,16 @@ def _on_one_scale(
     estimates: Mapping[str, LikelihoodEstimate],
 ) -> tuple[Mapping[str, LikelihoodEstimate], list[str]]:
     """Refitted wherever their likelihoods cannot be compared as they are, and what to say of that."""
-    said = []
-    if not _comparable_as_they_are(list(estimates.values())):
-        refitted = [name for name, estimate in estimates.items() if estimate.method == "reml"]
-        estimates = {name: _by_ml(e) if name in refitted else e for name, e in estimates.items()}
+    scale, said = Scale.common_to(estimates.values()), []
+    if by_reml := [name for name, estimate in estimates.items() if estimate.method != scale.method]:
         said.append(
-            f"Refitted {listed(refitted)} by ML: REML can only compare fits with the same fixed terms and families."
+            f"Refitted {listed(by_reml)} by ML: REML can only compare fits with the same fixed terms and families."
         )
-    if len({estimate.quadrature for estimate in estimates.values()}) > 1:
-        fixed = [name for name, estimate in estimates.items() if estimate.quadrature]
-        estimates = {name: _by_ml(e) if name in fixed else e for name, e in estimates.items()}
+    if fixed := [name for name, estimate in estimates.items() if estimate.quadrature != scale.quadrature]:
         said.append(
             f"Refitted {listed(fixed)} with quadrature=None: likelihoods compare only at equal accuracy."
         )
-    return estimates, said
+    return {name: scale.refit(estimate) for name, estimate in estimates.items()}, said
 
 
 def _untested(estimates: Mapping[str, LikelihoodEstimate]) -> list[str]:
@@ -108,35 +98,6 @@ def _untested(estimates: Mapping[str, LikelihoodEstimate]) -> list[str]:
             "come in different orders. Fit them to one table, with the outcomes in one order."
         )
     return said
-
-
-def _comparable_as_they_are(estimates: list[LikelihoodEstimate]) -> bool:
-    if all(estimate.method == "ml" for estimate in estimates):
-        return True
-    return all(e.method == "reml" and _same_fixed_part(e, estimates[0]) for e in estimates)
-
-
-def _same_fixed_part(a: LikelihoodEstimate, b: LikelihoodEstimate) -> bool:
-    """REML's likelihood depends on the very columns: on their knots and units, not only on their names."""
-    if a.labels != b.labels or a.model.families != b.model.families:
-        return False
-    if not np.allclose(a.aliasing.lengths, b.aliasing.lengths, rtol=1e-10, atol=0):
-        return False
-    if a.dataset is None or b.dataset is None:
-        return _same_covariates(a, b)
-    # Columns of one length can still differ, as those of scale() do. Their products with the outcome then do too.
-    ours, theirs = (np.abs(np.concatenate([own[:, -1] for own in e.panel.triangles])) for e in (a, b))
-    return ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=1e-6, atol=1e-9 * ours.max())
-
-
-def _same_covariates(a: LikelihoodEstimate, b: LikelihoodEstimate) -> bool:
-    """As far as a saved model can tell: its digest covers all the covariates at once."""
-    return a.design.variables.keys() != b.design.variables.keys() or a.row_fingerprint == b.row_fingerprint
-
-
-def _by_ml(estimate: LikelihoodEstimate) -> LikelihoodEstimate:
-    inference = estimate.inference.name
-    return fit_likelihood(estimate, "ml", None if inference == "kenward-roger" else inference)
 
 
 def _row(estimate: LikelihoodEstimate, all_fits: Mapping[str, LikelihoodEstimate]) -> dict[str, Any]:
@@ -163,23 +124,27 @@ def _document(
     coefficients: pd.DataFrame,
     warnings: tuple[str, ...],
 ) -> Document:
+    sections = (*_ranking_sections(table), *_effect_sections(estimates, coefficients))
+    return Document("Comparison of mixed models", warnings, sections)
+
+
+def _ranking_sections(table: pd.DataFrame) -> Iterator[Section]:
     named = table.reset_index().rename(columns={"deviance": "-2 log L", "aic": "AIC", "bic": "BIC"})
     criteria = named[["model", "parameters", "-2 log L", "AIC", "delta_aic", "BIC", "converged", "singular"]]
     said = f"By {table['method'].iloc[0].upper()}. Lower is better; a gap in AIC under 2 tells little."
-    sections = [Section("Fit, best first", criteria.rename(columns={"delta_aic": "gap in AIC"}), (said,))]
+    yield Section("Fit, best first", criteria.rename(columns={"delta_aic": "gap in AIC"}), (said,))
     if len(tests := named.dropna(subset="against")):
         shown = tests[["model", "against", "chi2", "df", "p", "test"]].astype({"df": int})
-        sections.append(
-            Section(
-                "Likelihood-ratio tests",
-                shown,
-                tuple(v for k, v in _TESTS.items() if k in set(tests["test"])),
-            )
-        )
+        kinds = tuple(text for kind, text in _TESTS.items() if kind in set(tests["test"]))
+        yield Section("Likelihood-ratio tests", shown, kinds)
+
+
+def _effect_sections(
+    estimates: Mapping[str, LikelihoodEstimate], coefficients: pd.DataFrame
+) -> Iterator[Section]:
     for outcome, rows in coefficients.groupby("outcome", sort=False):
-        cells = side_by_side(rows, rows["term"], with_errors(rows))
-        sections += [
-            Section(f"Effects on {outcome}: estimate (se)", cells, differing_links(estimates, outcome)),
-            Section("Their p-values", side_by_side(rows, rows["term"], [cell(p, "p") for p in rows["p"]])),
-        ]
-    return Document("Comparison of mixed models", warnings, tuple(sections))
+        places = zip(rows["model"], rows["term"], strict=True)
+        arbitrary = [term in estimates[model].separated.get(outcome, ()) for model, term in places]
+        cells = by_model(rows, rows["term"], np.where(arbitrary, "separated", with_se(rows)))
+        yield Section(f"Effects on {outcome}: estimate (se)", cells, differing_links(estimates, outcome))
+        yield Section("Their p-values", by_model(rows, rows["term"], [cell(p, "p") for p in rows["p"]]))

@@ -14,15 +14,8 @@ from longmix.results.criteria import DRAWS, MEANING, Criteria, criteria
 from longmix.results.document import Document, Section
 from longmix.results.estimate import Problem
 from longmix.results.posterior import NOT_CONVERGED, PosteriorEstimate
-from longmix.studies.ranking import (
-    Ranking,
-    differing_links,
-    require_same_values,
-    said_once,
-    side_by_side,
-    stacked,
-    with_errors,
-)
+from longmix.studies.cells import by_model, with_se
+from longmix.studies.ranking import Ranking, differing_links, require_same_values, said_once, stacked
 
 # The paper's names: the distribution of the effects, and of the residuals.
 PAPER_MODELS = {
@@ -100,11 +93,11 @@ def _ranking_sections(table: pd.DataFrame) -> list[Section]:
 def _effect_sections(estimates: Mapping[str, PosteriorEstimate], coefficients: pd.DataFrame) -> list[Section]:
     sections = []
     for outcome, rows in coefficients.dropna(subset="estimate").groupby("outcome", sort=False):
-        means = side_by_side(rows, rows["term"], with_errors(rows))
+        means = by_model(rows, rows["term"], with_se(rows))
         intervals = rows["lower"].map("{:.4g} to ".format) + rows["upper"].map("{:.4g}".format)
         sections += [
             Section(f"Effects on {outcome}: mean (SD)", means, differing_links(estimates, outcome)),
-            Section("Their 95% intervals", side_by_side(rows, rows["term"], intervals)),
+            Section("Their 95% intervals", by_model(rows, rows["term"], intervals)),
         ]
     return sections
 
@@ -123,6 +116,6 @@ def _spread_sections(estimates: Mapping[str, PosteriorEstimate]) -> list[Section
     ]
     said = ("A smaller scale is no sign of better fit.", *(links or ["Compare these SDs instead."]))
     return [
-        Section("Scales, skews and tails: mean (SD)", side_by_side(shapes, names, with_errors(shapes))),
-        Section("The SDs that they imply", side_by_side(own, levels, own["estimate"] ** 0.5), said),
+        Section("Scales, skews and tails: mean (SD)", by_model(shapes, names, with_se(shapes))),
+        Section("The SDs that they imply", by_model(own, levels, own["estimate"] ** 0.5), said),
     ]

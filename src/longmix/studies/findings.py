@@ -1,24 +1,18 @@
 """What the results of all replicated analyses share."""
 
-import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import pandas as pd
 
 from longmix.errors import ModelError
-from longmix.io.paths import FilePath
 from longmix.results.calls import Call
 from longmix.results.document import Document, Section
 from longmix.results.estimate import Estimate
 from longmix.studies.job import Ledger
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 MOST_REPLICATES = 1_000_000
 
@@ -50,21 +44,6 @@ class Findings(ABC):
         """Every table and count, by name."""
         names = (*self._EXPORTS, "replicates", "seed", "failed", "failures", "warnings")
         return {name: getattr(self, name) for name in names}
-
-    def plot(self, kind: str | None = None) -> "Figure":
-        """A matplotlib figure. A simulation study has "performance", and with several sizes "power"."""
-        from longmix.report.plots.replicates import plot
-
-        return plot(self, kind)
-
-    def report(
-        self, path: FilePath = "report.html", *, title: str | None = None, command: Any = None
-    ) -> Path:
-        """Write one self-contained HTML file with the tables, plots and methods."""
-        from longmix.report.html.studies import findings_page
-        from longmix.report.html.writing import write
-
-        return write(path, lambda: findings_page(self, command), title)
 
     def __repr__(self) -> str:
         return str(self.summary())
@@ -98,34 +77,4 @@ def failure_warnings(failures: pd.DataFrame, fits: int) -> tuple[str, ...]:
     reason = failures.sort_values("count", ascending=False, kind="stable")["reason"].iloc[0]
     return (
         f"{failures['count'].sum():,} of {fits:,} fits failed, and the figures describe only the rest. {reason}",
-    )
-
-
-def with_errors(table: pd.DataFrame, column: str) -> pd.Series:
-    """Each figure as text beside its Monte Carlo error, rounded where that error begins."""
-    return pd.Series(map(_beside, table[column], table[f"{column}_mcse"]), index=table.index, dtype=object)
-
-
-def side_by_side(
-    table: pd.DataFrame, cells: pd.Series, across: str, down: Sequence[str] = ("outcome", "term")
-) -> pd.DataFrame:
-    """A row for each value of `down`, and a column for each value of `across`, all in their first order."""
-    places = pd.MultiIndex.from_frame(table[list(down)])
-    wide = pd.DataFrame(index=places.unique())
-    for name in table[across].unique():
-        wide[str(name)] = cells.set_axis(places)[(table[across] == name).to_numpy()]
-    return wide.reset_index(allow_duplicates=True)
-
-
-def _beside(value: float, error: float) -> str:
-    if not (math.isfinite(value) and 0 < error < math.inf):
-        return "" if math.isnan(value) else f"{value:.4g}"
-    decimals = max(-math.floor(math.log10(error / 3)), 0)
-    if decimals <= 4:
-        return f"{round(value, decimals) + 0.0:.{decimals}f} ({error:.{decimals}f})"
-    power = math.floor(math.log10(max(abs(value), error)))
-    return (
-        f"{_beside(value / 10.0**power, error / 10.0**power)}e{power}"
-        if power
-        else f"{value:.6g} ({error:.1g})"
     )

@@ -1,11 +1,14 @@
 """Whether one fitted model is a special case of another, and which likelihood-ratio test then applies."""
 
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
+from longmix.covariance import Indices, Layout
 from longmix.numerics.arrays import Floats
+from longmix.numerics.qr import triangular_factor
 from longmix.panel import Panel
 from longmix.results.likelihood import LikelihoodEstimate
 
@@ -17,13 +20,20 @@ class RatioTest(NamedTuple):
     test: str  # the reference distribution
 
 
+class _Columns(NamedTuple):
+    """One model's columns for one outcome, each as a short row with the same lengths and angles."""
+
+    fixed: Floats
+    random: Floats
+    gap: Floats  # between the two models' offsets
+
+
 def ratio_test(small: LikelihoodEstimate, large: LikelihoodEstimate) -> RatioTest | None:
     """None unless `small` is nested in `large`. Both are by one method, and for REML have one fixed part."""
     df = large.n_parameters - small.n_parameters
     if df <= 0 or small.dataset is None or large.dataset is None or not aligned(small, large):
         return None
-    boundaries = _boundaries(small, large) if _fixed_nested(small.panel, large.panel) else None
-    if boundaries is None:
+    if (boundaries := _boundaries(small, large)) is None or not _columns_nested(small, large):
         return None
     chi2 = max(2 * (large.optimum.loglik - small.optimum.loglik), 0.0)
     p = float(special.chdtrc(df, chi2))
@@ -39,28 +49,8 @@ def aligned(one: LikelihoodEstimate, other: LikelihoodEstimate) -> bool:
     return np.array_equal(a.starts, b.starts) and np.array_equal(a.y, b.y, equal_nan=True)
 
 
-def _fixed_nested(small: Panel, large: Panel) -> bool:
-    for k, seen in enumerate(small.observed):
-        ours, theirs = (
-            np.zeros(seen.sum()) if p.offset is None else p.offset[k, seen] for p in (small, large)
-        )
-        outer = large.x[large.fixed[k]][:, seen]
-        if not (_spans(outer, small.x[small.fixed[k]][:, seen]) and _spans(outer, (ours - theirs)[None])):
-            return False
-    return True
-
-
-def _spans(outer: Floats, inner: Floats) -> bool:
-    """Whether each row of `inner` is a combination of the rows of `outer`.
-
-    Both are orthonormalised: as it stands, the square of a calendar year is all but a straight line.
-    """
-    wide, narrow = (np.linalg.qr(rows[rows.any(axis=1)].T).Q for rows in (outer, inner))
-    return bool(np.linalg.norm(narrow - wide @ (wide.T @ narrow)) <= 1e-4)
-
-
 def _boundaries(small: LikelihoodEstimate, large: LikelihoodEstimate) -> int | None:
-    """How many variances, at least, `small` holds at zero. None if its random part is not nested."""
+    """How many variances, at least, `small` holds at zero. None if its families or structure are not nested."""
     pairs = [
         (a.name, b.name) for a, b in zip(small.model.families, large.model.families, strict=True) if a != b
     ]
@@ -71,24 +61,48 @@ def _boundaries(small: LikelihoodEstimate, large: LikelihoodEstimate) -> int | N
         return None
     if outer.common and (not inner.common or (inner.scaled and not outer.scaled)):
         return None
-    if not all(_block_nested(block, small, large) for block in inner.effect_blocks):
-        return None
     added = outer.n_effects - inner.n_effects
     # Giving each outcome its own copy of a common effect is a boundary of rank, where no mixture applies.
     return len(pairs) + (max(added, 2) if inner.common and not outer.common else added)
 
 
-def _block_nested(block: tuple[int, ...], small: LikelihoodEstimate, large: LikelihoodEstimate) -> bool:
-    """Whether one block of `large` spans this block of `small`."""
-    inner = _effect_columns(small, block)
-    return any(_spans(_effect_columns(large, other), inner) for other in large.model.layout.effect_blocks)
+def _columns_nested(small: LikelihoodEstimate, large: LikelihoodEstimate) -> bool:
+    """Whether `large` spans the fixed columns of `small`, and each block of its effects with one block."""
+    ours, theirs = zip(*_condensed(small.panel, large.panel), strict=True)
+    for a, b in zip(ours, theirs, strict=True):
+        if not (_spans(b.fixed, a.fixed) and _spans(b.fixed, a.gap)):
+            return False
+    inner, outer = (
+        [_effect_columns(columns, layout, block) for block in layout.effect_blocks]
+        for columns, layout in ((ours, small.model.layout), (theirs, large.model.layout))
+    )
+    return all(any(_spans(other, block) for other in outer) for block in inner)
 
 
-def _effect_columns(estimate: LikelihoodEstimate, entries: tuple[int, ...]) -> Floats:
-    """(entries, values): how each of these effects moves the values of all the outcomes, at loadings of 1."""
-    panel, parts = estimate.panel, []
-    for own, columns, seen in zip(
-        estimate.model.layout.coordinates, panel.random, panel.observed, strict=True
-    ):
-        parts.append(np.equal.outer(entries, own) @ panel.x[columns][:, seen])
-    return np.hstack(parts)
+def _condensed(a: Panel, b: Panel) -> Iterator[list[_Columns]]:
+    """For each outcome, both models' columns, from one QR of the distinct ones on that outcome's rows."""
+    distinct: dict[bytes, int] = {}
+    places = [np.array([distinct.setdefault(c.tobytes(), len(distinct)) for c in p.x]) for p in (a, b)]
+    x = np.array([np.frombuffer(column) for column in distinct])
+    for k, seen in enumerate(a.observed):
+        ours, theirs = (0.0 if p.offset is None else p.offset[k] for p in (a, b))
+        short = triangular_factor(x, np.arange(len(x)), np.where(seen, ours - theirs, np.nan)).T
+        yield [
+            _Columns(short[own[p.fixed[k]]], short[own[p.random[k]]], short[-1:])
+            for p, own in zip((a, b), places, strict=True)
+        ]
+
+
+def _effect_columns(columns: Sequence[_Columns], layout: Layout, entries: Indices) -> Floats:
+    """How each of these effects moves the values of all the outcomes, at loadings of 1."""
+    outcomes = zip(layout.coordinates, columns, strict=True)
+    return np.hstack([np.equal.outer(entries, places) @ own.random for places, own in outcomes])
+
+
+def _spans(outer: Floats, inner: Floats) -> bool:
+    """Whether each row of `inner` is a combination of the rows of `outer`.
+
+    Both are orthonormalised: as it stands, the square of a calendar year is all but a straight line.
+    """
+    wide, narrow = (np.linalg.qr(rows[rows.any(axis=1)].T).Q for rows in (outer, inner))
+    return bool(np.linalg.norm(narrow - wide @ (wide.T @ narrow)) <= 1e-4)

@@ -9,10 +9,12 @@ import pandas as pd
 from longmix.numerics.arrays import Floats
 from longmix.results.document import Section
 from longmix.studies.analysis import CRITERIA
-from longmix.studies.findings import Findings, side_by_side, with_errors
+from longmix.studies.cells import side_by_side, with_mcse
+from longmix.studies.findings import Findings
 from longmix.studies.intervals import mean, mean_error, present, ratio, sd
 
 _KEYS = ["subjects", "model", "outcome", "term", "truth"]
+_TIE = 1e-4  # as between two fits of one model that differ only in their standard errors
 _READING = (
     "Monte Carlo errors are in brackets. Coverage is the share of 95% intervals that hold the truth. Power is the "
     "share that exclude zero: where the truth is zero, it is the rate of false positives."
@@ -36,19 +38,22 @@ class Study(Findings):
     def _sections(self) -> list[Section]:
         sections = [Section("Design", paragraphs=(*self.notes, _READING))]
         for (subjects, model), rows in self.table.groupby(["subjects", "model"], sort=False):
-            shown = rows[["outcome", "term", "truth", "estimate"]].assign(
-                **{name: with_errors(rows, column) for name, column in _SHOWN.items()}
+            own = rows[["outcome", "term", "truth", "estimate"]].assign(
+                **{name: with_mcse(rows, column) for name, column in _SHOWN.items()}
             )
-            sections.append(Section(self._heading(f"{subjects:,} subjects", str(model)), shown))
+            sections.append(Section(self._heading(f"{subjects:,} subjects", str(model)), own))
         if self.table["subjects"].nunique() > 1:
             for model, rows in self.table.groupby("model", sort=False):
-                wide = side_by_side(rows, with_errors(rows, "power"), "subjects")
+                wide = side_by_side(rows[["outcome", "term"]], rows["subjects"], with_mcse(rows, "power"))
                 sections.append(Section(self._heading("Power by number of subjects", str(model)), wide))
         if len(picks := self.selection):
-            wide = side_by_side(picks, with_errors(picks, "share"), "model", ["subjects", "criterion"])
-            sections.append(Section("How often each criterion picks each model", wide))
-            means = side_by_side(picks, picks["mean"], "model", ["subjects", "criterion"])
-            sections.append(Section("The criteria's means; lower is better", means))
+            shown = {
+                "How often each criterion picks each model": with_mcse(picks, "share"),
+                "The criteria's means; lower is better": picks["mean"],
+            }
+            for heading, cells in shown.items():
+                wide = side_by_side(picks[["subjects", "criterion"]], picks["model"], cells)
+                sections.append(Section(heading, wide))
         return [*sections, Section("Fits", self.fits)]
 
     def _heading(self, text: str, model: str) -> str:
@@ -64,10 +69,10 @@ def performance(estimates: pd.DataFrame, replicates: int) -> pd.DataFrame:
         estimates[name].to_numpy().reshape(replicates, -1)
         for name in ("estimate", "se", "lower", "upper", "truth")
     )
-    fitted, estimate = ~np.isnan(estimate), np.where(np.isnan(se), np.nan, estimate)  # separated: not finite
+    fitted, estimate = ~np.isnan(estimate), np.where(np.isnan(se), np.nan, estimate)  # as if separated
     error, size = estimate - truth, np.abs(truth[0])
     rmse, signed = np.sqrt(mean(error**2)), np.sign(truth[0])
-    covered = np.where(np.isnan(lower), np.nan, (lower <= truth) & (truth <= upper))
+    covered = np.where(np.isnan(lower + truth), np.nan, (lower <= truth) & (truth <= upper))
     significant = np.where(fitted, (lower > 0) | (upper < 0), np.nan)  # a withheld test finds nothing
     table = estimates[_KEYS][: estimate.shape[1]].assign(
         estimate=mean(estimate),
@@ -87,7 +92,7 @@ def performance(estimates: pd.DataFrame, replicates: int) -> pd.DataFrame:
 
 
 def selection(fits: pd.DataFrame, models: Sequence[str]) -> pd.DataFrame:
-    """Among the cohorts in which every model has the criterion. Lower is better in each."""
+    """Among the cohorts in which every model has the criterion. Lower is better, and a tie is shared."""
     parts = []
     for subjects, own in fits.groupby("subjects"):
         for criterion in CRITERIA:
@@ -97,7 +102,8 @@ def selection(fits: pd.DataFrame, models: Sequence[str]) -> pd.DataFrame:
                 .dropna()
             )
             if len(values):
-                picked = np.eye(len(models))[values.to_numpy().argmin(axis=1)]
+                best = values.to_numpy() <= values.to_numpy().min(axis=1, keepdims=True) + _TIE
+                picked = best / best.sum(axis=1, keepdims=True)
                 keys = {"subjects": subjects, "criterion": criterion, "model": models}
                 totals = {"mean": values.mean().to_numpy(), "replicates": len(values)}
                 parts.append(pd.DataFrame(keys | _share("share", picked) | totals))

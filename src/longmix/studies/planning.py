@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from longmix.covariance import arrange
 from longmix.design.build import build
@@ -77,7 +78,26 @@ def from_estimate(
         raise ModelError(
             "This fit has terms that are not estimable, so it says nothing of other visits. Remove them."
         )
-    return _scenario(description, dataset, estimate.model, parameters, dropout, planned)
+    scenario = _scenario(description, dataset, estimate.model, parameters, dropout, planned)
+    if dropout and not planned:
+        _require_time_order(dataset)
+    return scenario
+
+
+def _require_time_order(dataset: Dataset) -> None:
+    """Dropout cuts a subject's last rows. Any covariate that only ever rises may be the time."""
+    steps = dataset.covariates.apply(_places).groupby(dataset.panel.subject_of_row).diff()
+    falls, rises = (steps < 0).any(), (steps > 0).any()
+    if falls.any() and not (rises & ~falls).any():
+        raise ModelError(
+            "dropout needs each subject's visits in order of time, but some rows go back in "
+            f"{listed(map(repr, steps.columns[falls]))}. Sort the table and fit again, or state the visits."
+        )
+
+
+def _places(column: pd.Series) -> pd.Series:
+    """Numbers as they are, and labels as their places among the levels."""
+    return (column.cat.codes.where(column.notna()) if column.dtype == "category" else column).astype(float)
 
 
 def _planned(design: Design, visits: Any, groups: Any) -> Dataset:

@@ -140,6 +140,7 @@ CKD = Scenario(
     residuals=np.array([[(3.0**2 + 7.0**2 * (1 - 2 / np.pi)) * 6 / 4]]),
     subjects=189,
     draw=_ckd,
+    options={"family": "gaussian"},
 )
 
 _SKEW_CURVE = "ns(t, df = 3)"
@@ -151,6 +152,7 @@ SKEW = Scenario(
     residuals=2 * np.eye(1),
     subjects=400,
     draw=_skew,
+    options={"family": "gaussian"},
 )
 
 _AFTER = "hinge(years, 0.25)"
@@ -163,6 +165,7 @@ TRIAL = Scenario(
     residuals=np.array([[4.5**2]]),
     subjects=400,
     draw=_trial,
+    options={"family": "gaussian"},
     contrasts={
         "chronic slope, treated - control": {"armtreated:years": 1, f"armtreated:{_AFTER}": 1},
         "3-year slope, treated - control": {"armtreated:years": 1, f"armtreated:{_AFTER}": 2.75 / 3},

@@ -1,8 +1,7 @@
-"""What comparisons of fits and of posteriors share: which are valid, and how their models are set side by side."""
+"""What comparisons of fits and of posteriors share: which are valid, and what they say of their models."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import pandas as pd
 
@@ -83,17 +82,3 @@ def differing_links(estimates: Mapping[str, Estimate], outcome: str) -> tuple[st
 def stacked(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     """The models' tables end to end, under a `model` column."""
     return pd.concat(tables, names=["model"]).reset_index(level=0).reset_index(drop=True)
-
-
-def with_errors(rows: pd.DataFrame) -> list[str]:
-    """Only separation leaves an estimate without an error, and its size is then arbitrary."""
-    return [
-        "" if pd.isna(value) else "separated" if pd.isna(se) else f"{value:.4g} ({se:.2g})"
-        for value, se in zip(rows["estimate"], rows["se"], strict=True)
-    ]
-
-
-def side_by_side(rows: pd.DataFrame, names: pd.Series, cells: Any) -> pd.DataFrame:
-    """A row for each name and a column for each model, in the order given."""
-    wide = rows.assign(name=names, cell=cells).pivot(index="name", columns="model", values="cell")
-    return wide.loc[names.unique(), rows["model"].unique()].rename_axis(index="").reset_index()

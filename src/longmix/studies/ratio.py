@@ -8,6 +8,7 @@ import pandas as pd
 from longmix.errors import ModelError, whole
 from longmix.generate import draw_outcomes
 from longmix.numerics.arrays import Floats
+from longmix.results.calls import Call
 from longmix.results.document import Section
 from longmix.results.likelihood import LikelihoodEstimate
 from longmix.studies.compare import rank_fits
@@ -64,6 +65,8 @@ def bootstrap_test(
     return BootstrapTest(
         replicates=replicates,
         seed=ledger.seed,
+        call=Call("longmix.bootstrap_test", (small, large, replicates), {"seed": ledger.seed}),
+        basis={"The smaller model": small, "The larger model": large},
         failures=failures,
         warnings=(*ranking.document.warnings, *failure_warnings(failures, replicates)),
         chi2=test.chi2,

@@ -38,6 +38,10 @@ class Resampling:
     def shape(self) -> tuple[int, int]:
         return (self.replicates + self.groups) * len(self.solutions), self.width
 
+    def __getstate__(self) -> dict[str, object]:
+        """The description holds every row, which a worker does not need."""
+        return vars(self) | {"described": {}}
+
     def identity(self) -> dict[str, object]:
         return self.described
 
@@ -69,7 +73,7 @@ def describe(estimates: list[LikelihoodEstimate]) -> dict[str, object]:
 
 
 def coefficient_draws(estimate: LikelihoodEstimate, parameters: Parameters) -> Floats:
-    """(replicates, all coefficients). A separated term has no finite estimate, so its refits say nothing."""
+    """(replicates, all coefficients). The refits say nothing of a term whose error the fit withholds."""
     withheld = estimate.coefficients()["se"].isna().to_numpy()
     return np.where(withheld, np.nan, estimate.aliasing.expand(parameters.coefficients))
 

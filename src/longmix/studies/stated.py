@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from longmix.covariance import Indices
+from longmix.design.expression import Call, Column
 from longmix.design.formula import Formula, canonical
 from longmix.errors import ModelError, listed, require_choice, suggestion
 from longmix.model import DISTRIBUTIONS, Level
@@ -43,6 +44,13 @@ def with_placeholders(
     table: pd.DataFrame, formulas: Sequence[Formula], families: Sequence[str]
 ) -> pd.DataFrame:
     """A design is built from outcomes as well as covariates, so give each outcome values that its family allows."""
+    for formula in formulas:
+        match formula.response:
+            case Call("cbind", (Column(successes), Column())):
+                raise ModelError(
+                    f"{formula.name} does not state the number of trials. "
+                    f"Write cbind({successes}, n - {successes}), and put n in visits."
+                )
     alternating = np.arange(len(table)) % 2
     outcomes = zip(formulas, families, strict=True)
     return table.assign(

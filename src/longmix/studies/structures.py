@@ -12,14 +12,8 @@ from longmix.numerics.arrays import Bools, Floats
 from longmix.results.document import Section
 from longmix.results.likelihood import LikelihoodEstimate
 from longmix.studies import intervals
-from longmix.studies.findings import (
-    MOST_REPLICATES,
-    Findings,
-    failure_table,
-    failure_warnings,
-    side_by_side,
-    with_errors,
-)
+from longmix.studies.cells import side_by_side, with_mcse
+from longmix.studies.findings import MOST_REPLICATES, Findings, failure_table, failure_warnings
 from longmix.studies.ranking import Ranking
 from longmix.studies.resampling import Resampling, coefficient_draws, unflattened
 from longmix.studies.runner import Runner
@@ -28,6 +22,7 @@ from longmix.studies.runner import Runner
 JOINT_PAIRS = (("SPRI", "SHRI"), ("SPRI", "SHRIS"), ("SPRI", "SPRIS"), ("SPRIS", "SHRIS"))
 UNIVARIATE_PAIRS = (("SPRI", "RI"), ("SPRIS", "RIS"))
 MEASURES = {"mean difference": 1, "mean squared difference": 2}
+_TERMS = ["outcome", "term"]
 _PRECISION = 1e-4  # of a refit, as a share of what is measured; a smaller gap is the optimiser's
 
 
@@ -55,14 +50,17 @@ class StructureStudy(Findings):
             "One marked ? divides by a figure that is itself within noise of zero, so its error is understated.",
         )
         shown = {
-            "Mean difference from the full-data estimate": with_errors(table, "mean_difference"),
-            "Mean squared difference": with_errors(table, "mean_squared_difference"),
-            "Model-based standard error over the bootstrap's": with_errors(table, "se_ratio"),
+            "Full-data estimates": table["estimate"],
+            "Mean difference from the full-data estimate": with_mcse(table, "mean_difference"),
+            "Mean squared difference": with_mcse(table, "mean_squared_difference"),
+            "Model-based standard error over the bootstrap's": with_mcse(table, "se_ratio"),
         }
         return [
             Section("Fit to the full data, best first", self.models, said),
-            Section("Full-data estimates", side_by_side(table, table["estimate"], "model")),
-            *(Section(heading, side_by_side(table, cells, "model")) for heading, cells in shown.items()),
+            *(
+                Section(heading, side_by_side(table[_TERMS], table["model"], cells))
+                for heading, cells in shown.items()
+            ),
             *(self._reduction_section(measure) for measure in MEASURES if len(real)),
             Section("Which differences are real", paragraphs=verdict),
         ]
@@ -70,9 +68,9 @@ class StructureStudy(Findings):
     def _reduction_section(self, measure: str) -> Section:
         rows = self.reductions[self.reductions["measure"] == measure]
         marks = np.select([rows["beyond_noise"], rows["unstable"]], [" *", " ?"], "")
-        cells = with_errors(rows, "reduction") + marks
-        named = rows.assign(pair=rows["model"] + " vs " + rows["against"])
-        return Section(f"Percent reduction in {measure}", side_by_side(named, cells, "pair"))
+        cells = with_mcse(rows, "reduction") + marks
+        pairs = rows["model"] + " vs " + rows["against"]
+        return Section(f"Percent reduction in {measure}", side_by_side(rows[_TERMS], pairs, cells))
 
 
 def study_structures(ranking: Ranking, replicates: int, seed: int | None, runner: Runner) -> StructureStudy:

@@ -1,35 +1,25 @@
 """A simulation study: draw cohorts whose truth is known, and analyse each in one or several ways."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from longmix.errors import LongmixError, ModelError, whole
+from longmix.errors import LongmixError, ModelError, listed, whole
 from longmix.numerics.arrays import Floats
 from longmix.results.estimate import Estimate
-from longmix.studies.analysis import CRITERIA, DIAGNOSTICS, Analysis, common_ground, scores
+from longmix.studies.analysis import CRITERIA, DIAGNOSTICS, Analysis, Ground, common_ground, scores
 from longmix.studies.findings import MOST_REPLICATES, failure_table, failure_warnings
 from longmix.studies.job import Ledger, stream
 from longmix.studies.performance import Study, fit_table, performance, selection
 from longmix.studies.runner import Runner
+from longmix.studies.scale import Scale
 from longmix.studies.scenario import MOST_SUBJECTS, Scenario
-from longmix.studies.stated import Place, by_coefficient
+from longmix.studies.targets import FIGURES, Target, figures, targets_of, truths
 
-FIGURES = ["estimate", "se", "lower", "upper"]
-_PILOTS = 3
-
-
-@dataclass(frozen=True)
-class Target:
-    """A coefficient or a contrast, and its true value."""
-
-    outcome: str
-    term: str
-    truth: float
-    weights: dict[Place, float]
+_PILOTS = 8  # cohorts on which to try the models, before a failure counts as a slip
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +32,7 @@ class Trials:
     analyses: dict[str, Analysis]
     targets: tuple[Target, ...]
     labels: tuple[dict[str, list[str]], ...]  # each analysis's coefficients, in a pilot cohort
-    ground: str | None  # on which the analyses are ranked
+    ground: Ground
 
     @property
     def grid(self) -> tuple[int, int, int]:
@@ -54,9 +44,9 @@ class Trials:
 
     def identity(self) -> dict[str, object]:
         size = max(*self.sizes, self.scenario.subjects)
-        pilots = [self.scenario.draw(size, stream(0, k)) for k in range(_PILOTS)]
+        cohorts = [_hashed(self.scenario.draw(size, stream(0, k))) for k in range(3)]
         return {
-            "scenario": ([p.to_csv(float_format="%.8g") for p in pilots], repr(self.scenario.learned)),
+            "scenario": (cohorts, repr(self.scenario.learned)),
             "true values or contrasts": repr(self.targets),
             "models": repr(self.analyses),
             "numbers of subjects": self.sizes,
@@ -72,7 +62,7 @@ class Trials:
                 "A level of a covariate is absent from the cohort, which changes what terms mean."
             )
         estimate = analysis.estimate(problem, int(rng.integers(2**32)))
-        return np.concatenate([_figures(estimate, self.targets).ravel(), scores(estimate, self.ground)])
+        return np.concatenate([figures(estimate, self.targets).ravel(), scores(estimate, self.ground)])
 
 
 def study(
@@ -87,14 +77,15 @@ def study(
     replicates, sizes = whole("replicates", replicates, 2, MOST_REPLICATES), _sizes(scenario, subjects)
     analyses = {str(name): Analysis.of(scenario, given) for name, given in _named("models", models).items()}
     analyses = analyses or {"model": Analysis.of(scenario, {})}
-    targets = _targets(scenario, {**scenario.contrasts, **_named("contrasts", contrasts)})
-    pilots = {name: _pilot(scenario, analysis, name) for name, analysis in analyses.items()}
+    targets = targets_of(scenario, {**scenario.contrasts, **_named("contrasts", contrasts)})
+    pilots = _pilots(scenario, analyses)
     labels = tuple(pilot.labels for pilot in pilots.values())
     trials = Trials(scenario, sizes, replicates, analyses, targets, labels, common_ground(pilots))
-    return _findings(trials, runner.run(trials, seed))
+    true = {name: truths(scenario, pilot, targets) for name, pilot in pilots.items()}
+    return _findings(trials, true, runner.run(trials, seed))
 
 
-def _findings(trials: Trials, ledger: Ledger) -> Study:
+def _findings(trials: Trials, true: Mapping[str, list[float]], ledger: Ledger) -> Study:
     names, tasks = list(trials.analyses), len(ledger.done)
     failures = failure_table(ledger, {name: range(k, tasks, len(names)) for k, name in enumerate(names)})
     cells = pd.MultiIndex.from_product(
@@ -104,10 +95,9 @@ def _findings(trials: Trials, ledger: Ledger) -> Study:
     fits = cells.join(pd.DataFrame(ledger.values[:, split:], columns=[*CRITERIA, *DIAGNOSTICS]))[
         ledger.succeeded
     ]
-    targets = pd.DataFrame(
-        [(t.outcome, t.term, t.truth) for t in trials.targets], columns=["outcome", "term", "truth"]
-    )
+    targets = pd.DataFrame([(t.outcome, t.term) for t in trials.targets], columns=["outcome", "term"])
     estimates = cells.merge(targets, how="cross")
+    estimates["truth"] = np.resize(list(true.values()), len(estimates))
     estimates[FIGURES] = ledger.values[:, :split].reshape(-1, len(FIGURES))
     found = estimates.dropna(subset="estimate").reset_index(drop=True)
     return Study(
@@ -126,10 +116,15 @@ def _findings(trials: Trials, ledger: Ledger) -> Study:
 def _doubts(fits: pd.DataFrame, estimates: pd.DataFrame) -> Iterator[str]:
     if unsettled := (fits["converged"] == 0).sum():
         yield f"In {unsettled:,} of {len(fits):,} fits the chains had not converged. They are included: see `fits`."
-    if separated := estimates["se"].isna().sum():
+    if withheld := estimates["se"].isna().sum():
         yield (
-            f"{separated:,} estimates were not finite, because a term was separated. "
+            f"{withheld:,} estimates have no standard error, because a term was separated or rests on one subject. "
             "They count against power, and are left out of bias, RMSE and coverage."
+        )
+    if len(rescaled := estimates.loc[estimates["truth"].isna(), "model"].unique()):
+        yield (
+            f"An outcome has another link in {listed(map(repr, rescaled))} than in the scenario. Its coefficients "
+            "there have no true values, and so no bias, RMSE or coverage."
         )
 
 
@@ -138,8 +133,8 @@ def _notes(trials: Trials) -> tuple[str, ...]:
         trials.scenario.description,
         *(f"{name}: {analysis}" for name, analysis in trials.analyses.items()),
     ]
-    if trials.ground in ("ml", "reml"):
-        notes.append(f"AIC and BIC are by {trials.ground.upper()}.")
+    if isinstance(trials.ground, Scale):
+        notes.append(f"AIC and BIC are by {trials.ground.method.upper()}.")
     elif trials.ground == "posterior":
         notes.append(
             "loo is -2 elpd_loo. It, WAIC and DIC integrate the effects out; the conditional DIC does not."
@@ -151,42 +146,23 @@ def _notes(trials: Trials) -> tuple[str, ...]:
     return tuple(notes)
 
 
-def _figures(estimate: Estimate, targets: Sequence[Target]) -> Floats:
-    """(targets, FIGURES); NaN for a target that the model has no terms for."""
-    places = list(zip(estimate.labels["outcome"], estimate.labels["term"], strict=True))
-    rows = np.array([[target.weights.get(place, 0.0) for place in places] for target in targets])
-    known = np.array([target.weights.keys() <= set(places) for target in targets])
-    return np.where(known[:, None], estimate.linear(rows)[FIGURES].to_numpy(), np.nan)
-
-
-def _pilot(scenario: Scenario, analysis: Analysis, name: str) -> Estimate:
-    """Try the analysis once, so that a slip in it shows at once and not after every replicate has failed."""
+def _pilots(scenario: Scenario, analyses: Mapping[str, Analysis]) -> dict[str, Estimate]:
+    """Try the analyses on one cohort, so that a slip shows at once and not after every replicate has failed."""
     for attempt in range(_PILOTS):
+        pilots, cohort = {}, scenario.draw(scenario.subjects, stream(attempt))
         try:
-            return analysis.rehearse(
-                analysis.pose(scenario.draw(scenario.subjects, stream(attempt)), scenario.learned)
-            )
+            for name, analysis in analyses.items():
+                pilots[name] = analysis.rehearse(analysis.pose(cohort, scenario.learned))
+            return pilots
         except LongmixError as error:
             failure = error
     raise type(failure)(f"{name!r} cannot be fitted to these cohorts. {failure}")
 
 
-def _targets(scenario: Scenario, contrasts: Mapping[str, Any]) -> tuple[Target, ...]:
-    truth = by_coefficient("coefficients", scenario.coefficients, scenario.coefficients)
-    targets = [Target(*place, value, {place: 1.0}) for place, value in truth.items()]
-    for name, given in contrasts.items():
-        weights = {
-            place: w for place, w in by_coefficient("A contrast", given, scenario.coefficients).items() if w
-        }
-        if not weights or any(str(name) == term for _, term in truth):
-            raise ModelError(
-                f"The contrast {name!r} needs a weight that is not zero, and a name that no term has."
-            )
-        outcomes = ", ".join(dict.fromkeys(outcome for outcome, _ in weights))
-        parts = [weight * truth[place] for place, weight in weights.items()]
-        total = sum(parts) if abs(sum(parts)) > 1e-12 * max(map(abs, parts)) else 0.0
-        targets.append(Target(outcomes, str(name), total, weights))
-    return tuple(targets)
+def _hashed(cohort: pd.DataFrame) -> tuple[list[str], np.ndarray]:
+    """To about seven digits, since another machine may differ in the last."""
+    rounded = cohort.astype(dict.fromkeys(cohort.select_dtypes("float"), "float32"))
+    return list(cohort), pd.util.hash_pandas_object(rounded, index=False).to_numpy()
 
 
 def _sizes(scenario: Scenario, subjects: Any) -> tuple[int, ...]:

@@ -1,0 +1,62 @@
+"""What a simulation study estimates: the coefficients, and any contrasts of them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from longmix.errors import ModelError
+from longmix.families import FAMILIES
+from longmix.numerics.arrays import Floats
+from longmix.results.estimate import Estimate
+from longmix.studies.scenario import Scenario
+from longmix.studies.stated import Place, by_coefficient
+
+FIGURES = ["estimate", "se", "lower", "upper"]
+
+
+@dataclass(frozen=True)
+class Target:
+    """A coefficient or a contrast, and its true value."""
+
+    outcome: str
+    term: str
+    truth: float
+    weights: dict[Place, float]
+
+
+def targets_of(scenario: Scenario, contrasts: Mapping[str, Any]) -> tuple[Target, ...]:
+    truth = by_coefficient("coefficients", scenario.coefficients, scenario.coefficients)
+    targets = [Target(*place, value, {place: 1.0}) for place, value in truth.items()]
+    for name, given in contrasts.items():
+        weights = {
+            place: w for place, w in by_coefficient("A contrast", given, scenario.coefficients).items() if w
+        }
+        if not weights or any(str(name) == term for _, term in truth):
+            raise ModelError(
+                f"The contrast {name!r} needs a weight that is not zero, and a name that no term has."
+            )
+        outcomes = ", ".join(dict.fromkeys(outcome for outcome, _ in weights))
+        parts = [weight * truth[place] for place, weight in weights.items()]
+        total = sum(parts) if abs(sum(parts)) > 1e-12 * max(map(abs, parts)) else 0.0
+        targets.append(Target(outcomes, str(name), total, weights))
+    return tuple(targets)
+
+
+def figures(estimate: Estimate, targets: Sequence[Target]) -> Floats:
+    """(targets, FIGURES); NaN for a target that the model has no terms for."""
+    places = list(zip(estimate.labels["outcome"], estimate.labels["term"], strict=True))
+    rows = np.array([[target.weights.get(place, 0.0) for place in places] for target in targets])
+    known = np.array([target.weights.keys() <= set(places) for target in targets])
+    return np.where(known[:, None], estimate.linear(rows)[FIGURES].to_numpy(), np.nan)
+
+
+def truths(scenario: Scenario, estimate: Estimate, targets: Sequence[Target]) -> list[float]:
+    """NaN where the model has another link than the scenario states, so that its coefficients mean other things."""
+    stated, other = scenario.options.get("family"), set()
+    for name, family in zip(estimate.names, estimate.model.families, strict=True):
+        true = stated.get(name) if isinstance(stated, Mapping) else stated
+        if true in FAMILIES and FAMILIES[true].link != family.link:
+            other.add(name)
+    return [np.nan if any(name in other for name, _ in t.weights) else t.truth for t in targets]
