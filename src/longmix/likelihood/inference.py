@@ -3,13 +3,14 @@
 Each method works on whitened coefficients, whose model-based covariance is the identity.
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
 from longmix.numerics.arrays import Floats
+
+_AT_ONCE = 4096  # numbers in the rows of one step, which bounds its memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +32,8 @@ class Wald:
         unit = rows / np.where(length > 0, length, 1.0)[:, None]
         variance = np.maximum((unit @ self.whitened * unit).sum(axis=1), 0.0)
         with np.errstate(divide="ignore", invalid="ignore"):
-            df = np.where(length > 0, self._df(unit), np.inf)
+            df = np.concatenate([self._df(part) for part in np.array_split(unit, 1 + unit.size // _AT_ONCE)])
+        df = np.where(length > 0, df, np.inf)
         return np.where(np.isnan(df), np.nan, length * np.sqrt(variance)), df
 
     def joint(self, rows: Floats, values: Floats) -> tuple[float, int, float]:
@@ -104,61 +106,33 @@ class Robust(Wald):
     lone: Floats  # (directions, coefficients) what one subject alone determines, and so has no robust error
 
     def _df(self, unit: Floats) -> Floats:
-        return np.array([self._wishart_df(row[None]) for row in unit])
+        return self._wishart_df(unit[:, None])
 
     def _reference(self, unit: Floats) -> tuple[float, float]:
         """Tipton and Pustejovsky's approximate Hotelling test."""
-        df = self._wishart_df(unit) - len(unit) + 1
+        df = float(self._wishart_df(unit[None])[0]) - len(unit) + 1
         return (df / (df + len(unit) - 1), df) if df > 0 else (np.nan, np.nan)
 
-    def _wishart_df(self, unit: Floats) -> float:
-        """Match the total variance of the estimated covariance of these rows."""
-        if np.square(unit @ self.lone.T).sum() > 0.01:
-            return np.nan
-        own, overlap = (unit @ stack @ unit.T for stack in (self.information, self.squared))
-        total = sum(
-            sign * (np.square(blocks).sum() + np.square(np.trace(blocks, axis1=1, axis2=2)).sum())
-            for sign, blocks in ((1, own), (-1, overlap))
-        )
-        moved = (unit @ self.inflated).reshape(len(self.inflated), -1)
-        between = (moved.T @ moved).reshape(unit.shape * 2)
-        total += np.square(between).sum() + (between * between.transpose(2, 1, 0, 3)).sum()
-        return float(len(unit) * (len(unit) + 1) / total)
+    def _wishart_df(self, units: Floats) -> Floats:
+        """For each of (tests, rows, coefficients): match the total variance of the rows' estimated covariance."""
+        tests, rows, size = units.shape
 
+        def times(stack: Floats) -> Floats:
+            """(tests, stack, rows, coefficients)"""
+            product = units.reshape(-1, size) @ stack.reshape(-1, size).T
+            return product.reshape(tests, rows, len(stack), size).swapaxes(1, 2)
 
-def robust(root: Floats, batches: Iterable[tuple[Floats, Floats]]) -> Robust:
-    """From batches of subjects' whitened information (subjects, P, P) and whitened scores (subjects, P)."""
-    size = len(root)
-    upper = np.triu_indices(size)
-    meat, lone = np.zeros((size, size)), [np.empty((0, size))]
-    stacks: list[list[Floats]] = [[], [], []]
-    for information, scores in batches:
-        leverage, vectors = np.linalg.eigh(information)
-        turned, alone = vectors.transpose(0, 2, 1), leverage > 1 - 1e-8
-        inflation = np.where(alone, 0.0, 1 / np.sqrt(np.where(alone, 1.0, 1 - leverage)))
-        adjusted = (vectors @ (inflation[:, :, None] * (turned @ scores[:, :, None])))[:, :, 0]
-        meat += adjusted.T @ adjusted
-        lone.append(turned[alone])
-        for stack, values in zip(
-            stacks, (leverage * ~alone, leverage * inflation, (leverage * inflation) ** 2), strict=True
-        ):
-            stack.append(((vectors * values[:, None]) @ turned)[:, *upper])
-            if sum(map(len, stack)) > 4 * len(upper[0]):
-                stack[:] = [_mixed(stack)]
-    information, inflated, squared = (_symmetric(_mixed(stack), size) for stack in stacks)
-    return Robust(root, meat, information, inflated, squared, np.concatenate(lone))
-
-
-def _mixed(rows: list[Floats]) -> Floats:
-    """At most as many rows as columns, with the same cross-products."""
-    return np.asarray(np.linalg.qr(np.concatenate(rows), mode="r"))
-
-
-def _symmetric(packed: Floats, size: int) -> Floats:
-    rows, columns = np.triu_indices(size)
-    out = np.empty((len(packed), size, size))
-    out[:, rows, columns] = out[:, columns, rows] = packed
-    return out
+        moved, total = times(self.inflated).reshape(tests, len(self.inflated), rows * size), np.zeros(tests)
+        for part in np.split(moved, rows, axis=2):
+            between = (part.mT @ moved).reshape(tests, size, rows, size)
+            total += np.einsum("tibj,tibj->t", between, between + between.swapaxes(1, 3))
+        for sign, stack in ((1, self.information), (-1, self.squared)):
+            blocks = np.einsum("tsai,tbi->tsab", times(stack), units)
+            total += sign * (np.square(blocks).sum(axis=(2, 3)) + np.einsum("tsaa->ts", blocks) ** 2).sum(
+                axis=1
+            )
+        alone = np.square(units @ self.lone.T).sum(axis=(1, 2)) > 0.01
+        return rows * (rows + 1) / np.where(alone, np.nan, total)
 
 
 METHODS: dict[str, type[Wald]] = {kind.name: kind for kind in (Satterthwaite, KenwardRoger, Robust, Wald)}

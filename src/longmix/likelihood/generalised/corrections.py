@@ -7,7 +7,8 @@ import numpy as np
 from longmix.likelihood.generalised.deviance import stages
 from longmix.likelihood.generalised.solution import Solution
 from longmix.likelihood.generalised.stacks import on_rows
-from longmix.likelihood.inference import Wald, robust
+from longmix.likelihood.inference import Wald
+from longmix.likelihood.sandwich import robust
 from longmix.numerics.arrays import Floats
 from longmix.numerics.threads import serial_blas
 

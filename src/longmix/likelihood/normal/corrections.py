@@ -5,12 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from longmix.likelihood import chart
-from longmix.likelihood.inference import KenwardRoger, Satterthwaite, Wald, robust
+from longmix.likelihood.inference import KenwardRoger, Satterthwaite, Wald
 from longmix.likelihood.newton import error_directions
-from longmix.likelihood.normal.crossproducts import Batch, assemble, assemble_totals, gather
+from longmix.likelihood.normal.crossproducts import Batch, assemble, assemble_totals
 from longmix.likelihood.normal.solution import Solution
-from longmix.likelihood.normal.subjects import Conditional, condition
-from longmix.numerics.arrays import Floats, Ints
+from longmix.likelihood.normal.subjects import Conditional
+from longmix.likelihood.sandwich import robust
+from longmix.numerics.arrays import Floats
 from longmix.numerics.lanes import gram, minus_product, mixed, product, transposed
 from longmix.numerics.threads import serial_blas
 
@@ -65,7 +66,7 @@ def _second_slopes(solution: Solution, directions: Floats) -> Floats:
         wz = mixed(state.whiten, products[width:])
         return wz, minus_product(wz, given.mean, products[:width])
 
-    for _, batch, given in _batches(solution):
+    for _, batch, given in solution.summary.conditionals(state.spread, state.precision, state.whiten):
         total -= gram(given.mean, np.add(*misfit(batch, given, twice)), len(total))
         for effect, table in zip(effects, once, strict=True):
             moved, (_, left) = transposed(mixed(effect, transposed(given.wz))), misfit(batch, given, table)
@@ -79,21 +80,10 @@ def _contributions(solution: Solution) -> Iterator[tuple[Floats, Floats]]:
     """Each subject's whitened information and score."""
     summary, state = solution.summary, solution.peaks[0].state
     stacking = summary.stacking
-    for index, batch, given in _batches(solution):
+    for index, batch, given in summary.conditionals(state.spread, state.precision, state.whiten):
         plain = np.array(
             [assemble_totals(stacking, summary.own_patterns(i).totals, state.precision) for i in index]
         )
         wz = mixed(state.whiten, assemble(stacking, batch, state.precision)[stacking.width :])
         whole = state.whiten @ plain @ state.whiten.T - product(wz, given.mean).transpose(2, 0, 1)
         yield whole[:, :-1, :-1], whole[:, :-1, -1]
-
-
-def _batches(solution: Solution) -> Iterator[tuple[Ints, Batch, Conditional]]:
-    summary, state = solution.summary, solution.peaks[0].state
-    for index in summary.batches():
-        batch = gather(summary.cells, index)
-        yield (
-            index,
-            batch,
-            condition(assemble(summary.stacking, batch, state.precision), state.spread, state.whiten),
-        )

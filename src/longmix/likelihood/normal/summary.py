@@ -1,14 +1,24 @@
 """One pass over the rows: standardise the columns, and reduce them to what the likelihood needs."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from longmix.covariance import Layout
-from longmix.likelihood.normal.crossproducts import Cells, Stacking, combine, find_cells, group_products
+from longmix.likelihood.normal.crossproducts import (
+    Batch,
+    Cells,
+    Stacking,
+    assemble,
+    combine,
+    find_cells,
+    gather,
+    group_products,
+)
 from longmix.likelihood.normal.patterns import Patterns
-from longmix.likelihood.normal.subjects import Subjects
+from longmix.likelihood.normal.subjects import Conditional, Subjects, condition
 from longmix.likelihood.standard import Standard, standardise
 from longmix.numerics.arrays import Bools, Floats, Ints
 from longmix.panel import Panel
@@ -37,6 +47,14 @@ class Summary:
 
     def batches(self) -> list[Ints]:
         return np.split(np.arange(self.n_subjects), range(self.lanes, self.n_subjects, self.lanes))
+
+    def conditionals(
+        self, spread: Floats, precision: Floats, whiten: Floats
+    ) -> Iterator[tuple[Ints, Batch, Conditional]]:
+        """Batch by batch: the subjects, their cells, and their effects given the data."""
+        for index in self.batches():
+            batch = gather(self.cells, index)
+            yield index, batch, condition(assemble(self.stacking, batch, precision), spread, whiten)
 
     def subjects(self, weights: Floats | None = None) -> Subjects:
         weights = np.ones(self.n_subjects) if weights is None else weights
