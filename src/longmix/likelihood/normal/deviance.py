@@ -55,7 +55,8 @@ class Deviance:
         width, outcomes = self.subjects.stacking.width, len(point.loadings)
         whole = chart.spread(self.geometry, point)
         spread, residual = whole[:-outcomes, :width].copy(), whole[-outcomes:, width:]
-        precision, log_det = precisions(self.patterns, residual.T @ residual, self.floor)
+        precision, log_dets = precisions(self.patterns.observed, residual.T.dot(residual), self.floor)
+        log_det = self.patterns.visits.dot(log_dets)
         products = assemble_totals(self.subjects.stacking, self.patterns.totals, precision)
         for taken, added in in_parallel(lambda share: explained(share, spread, precision), self._shares):
             products -= taken
@@ -64,7 +65,7 @@ class Deviance:
         if failed or not math.isfinite(log_det + root[-1, -1]):
             return State(point, math.inf, spread, precision, root)
         misfit, root[-1, -1] = root[-1, -1] ** 2, 1.0
-        restriction = 2 * np.log(root.diagonal()).sum() if self.reml else 0.0
+        restriction = 2 * sum(map(math.log, root.diagonal().tolist())) if self.reml else 0.0
         return State(point, log_det + misfit + restriction, spread, precision, lapack.dtrtri(root)[0].T)
 
     def move(self, state: State, step: Floats) -> State:
@@ -81,8 +82,16 @@ class Deviance:
             state.derivatives = self._differentiate(state)
         return state.derivatives
 
+    def residual_recipes(self, state: State) -> Floats:
+        """(outcomes, sources): each outcome less its fixed part, as a combination of the sources."""
+        column, source, starts, n_random, width = self.subjects.stacking
+        outcome, fixed = np.repeat(np.arange(len(n_random)), np.diff(starts)), column >= width
+        recipes = np.zeros((len(n_random), self.patterns.totals.shape[1]))
+        np.add.at(recipes, (outcome[fixed], source[fixed]), state.whiten[-1, column[fixed] - width])
+        return recipes
+
     def _differentiate(self, state: State) -> Derivatives:
-        stacking, (effects, residuals) = self.subjects.stacking, self._entries
+        stacking, (effects, residuals) = self.subjects.stacking, self.entries
         changes = precision_changes(state.precision, residuals)
         arguments = (state.spread, state.precision, state.whiten, effects, changes)
         parts = in_parallel(lambda share: derivative_sums(share, *arguments), self._shares)
@@ -91,7 +100,7 @@ class Deviance:
         return Derivatives(*profile_out(sums, self.reml), sums.slopes[:, :-1, :-1])
 
     @cached_property
-    def _entries(self) -> tuple[Ints, Ints]:
+    def entries(self) -> tuple[Ints, Ints]:
         """Those of G, and those of R."""
         entries, width = self.geometry.entries, self.subjects.stacking.width
         first = entries[:, 0].searchsorted(width)

@@ -5,7 +5,7 @@ import numpy as np
 from longmix.covariance import Layout
 from longmix.generate import matrix_root
 from longmix.likelihood.normal.crossproducts import assemble, gather
-from longmix.likelihood.normal.patterns import Patterns, precisions
+from longmix.likelihood.normal.patterns import precisions
 from longmix.likelihood.normal.summary import Summary, summarise
 from longmix.likelihood.standard import unchanged
 from longmix.model import Parameters
@@ -21,14 +21,13 @@ class Effects:
     def __init__(self, panel: Panel, layout: Layout) -> None:
         self._layout = layout
         self._summary: Summary = summarise(panel, layout, unchanged(panel, layout))
-        self._patterns: Patterns = self._summary.patterns()
 
     def given(self, parameters: Parameters) -> tuple[Floats, Floats, Floats]:
         """b's mean (subjects, effects), its covariance, and the mean's derivative in the coefficients."""
         summary, width = self._summary, self._summary.stacking.width
         root = matrix_root(parameters.effects.scale)
         spread = root @ self._layout.embedding(parameters.loadings).T
-        precision, _ = precisions(self._patterns, np.ascontiguousarray(parameters.residuals.scale), 0.0)
+        precision, _ = precisions(summary.observed, np.ascontiguousarray(parameters.residuals.scale), 0.0)
         covariances, responses = [], []
         with serial_blas():
             for index in summary.batches():

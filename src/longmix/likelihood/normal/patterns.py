@@ -18,13 +18,13 @@ class Patterns(NamedTuple):
 
 
 @kernel
-def precisions(patterns: Patterns, covariance: Floats, floor: float) -> tuple[Floats, float]:
-    """Each pattern's residual precision, zero for absent outcomes, and log det R summed over visits."""
-    count, size = patterns.observed.shape
-    out, column, log_det = np.zeros((count, size, size)), np.empty(size), 0.0
+def precisions(observed: Bools, covariance: Floats, floor: float) -> tuple[Floats, Floats]:
+    """Each pattern's residual precision, zero for absent outcomes, and its log det R."""
+    count, size = observed.shape
+    out, column, log_dets = np.zeros((count, size, size)), np.empty(size), np.zeros(count)
     for p in range(count):
         for k in range(size):  # border the inverse with one outcome at a time
-            if not patterns.observed[p, k]:
+            if not observed[p, k]:
                 continue
             variance = covariance[k, k] + floor
             for a in range(k):
@@ -36,8 +36,8 @@ def precisions(patterns: Patterns, covariance: Floats, floor: float) -> tuple[Fl
             for a in range(k + 1):
                 for b in range(k + 1):
                     out[p, a, b] += column[a] * column[b] / variance
-            log_det += patterns.visits[p] * math.log(variance)
-    return out, log_det
+            log_dets[p] += math.log(variance)
+    return out, log_dets
 
 
 @kernel

@@ -22,14 +22,12 @@ def sketch(deviance: Deviance, state: State) -> Deviance:
     (column, source, starts, n_random, width), cells = deviance.subjects.stacking, deviance.subjects.cells
     _, n_kept, n_sources = cells.products.shape
     # The new sources are the random columns, then each outcome's residual.
-    transform = np.vstack([np.eye(n_kept, n_sources), np.zeros((len(n_random), n_sources))])
+    transform = np.vstack([np.eye(n_kept, n_sources), deviance.residual_recipes(state)])
     residual = n_kept + np.repeat(np.arange(len(n_random)), np.diff(starts))
-    fixed = column >= width
-    np.add.at(transform, (residual[fixed], source[fixed]), state.whiten[-1, column[fixed] - width])
-    kept = ~fixed | (column == column[-1])
+    kept = (column < width) | (column == column[-1])
     stacking = Stacking(
         np.minimum(column, width)[kept],
-        np.where(fixed, residual, source)[kept],
+        np.where(column < width, source, residual)[kept],
         np.cumsum([0, *(n_random + 1)]),
         n_random,
         width,

@@ -11,6 +11,7 @@ from longmix.covariance import Layout
 from longmix.likelihood import chart
 from longmix.likelihood.newton import error_directions
 from longmix.likelihood.normal.deviance import Deviance, State
+from longmix.likelihood.normal.influence import subject_gradients
 from longmix.likelihood.normal.search import FIRST_FLOOR, Peak, climb_quickly, find_peaks
 from longmix.likelihood.normal.summary import Summary, summarise
 from longmix.likelihood.optimum import Optimum
@@ -79,13 +80,8 @@ class Solution:
     @cached_property
     def _influence(self) -> Floats:
         """(subjects, coordinates): how the optimum moves, to first order, with each subject's weight."""
-        deviance, state = self.peaks[0].deviance, self.peaks[0].state
-        gradients = np.empty((self.summary.n_subjects, len(deviance.geometry.entries)))
-        for i in range(len(gradients)):
-            alone = deviance.subjects._replace(chosen=np.array([i]), weights=np.ones(1))
-            own = replace(deviance, subjects=alone, patterns=self.summary.own_patterns(i))
-            gradients[i] = own.derivatives(replace(state, derivatives=None)).gradient
-        return -0.5 * gradients @ self._entry_directions.T @ self._directions
+        gradients = subject_gradients(self.summary, self.peaks[0].deviance, self.peaks[0].state)
+        return gradients @ (-0.5 * self._entry_directions.T @ self._directions)
 
     @cached_property
     def _entry_directions(self) -> Floats:
