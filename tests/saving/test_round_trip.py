@@ -65,6 +65,20 @@ def test_it_holds_nothing_for_each_patient(name, path):
     assert np.isin(data["age"].unique(), numbers).sum() <= 4  # the two ends of its range, and two quantiles
 
 
+def test_robust_errors_that_give_away_covariates_are_warned_of(path):
+    covariates = np.random.default_rng(1).normal(size=(len(IDS) + 1, 9))  # the last is nobody's
+    table = pd.DataFrame(covariates[:-1].repeat(5, axis=0)).add_prefix("x")
+    fit = longmix.fit(f"y ~ {' + '.join(table)} + (1 | id)", cohort().join(table), inference="robust")
+    fit.save(path, include_data=True)
+    with pytest.warns(longmix.LongmixWarning, match="give away each subject's covariates"):
+        fit.save(path)
+    with np.load(path) as arrays:
+        guesses = np.insert(covariates, 0, 1, axis=1) @ arrays["inference/root"]
+        stack = arrays["inference/information"].reshape(len(IDS), -1)
+    misses = np.linalg.lstsq(stack.T, np.transpose([np.outer(u, u).ravel() for u in guesses]))[1]
+    assert list(misses < 1e-12) == [True] * len(IDS) + [False]
+
+
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize("route", ["included", "given"])
 def test_with_rows_it_answers_for_its_own_patients(name, route, path):

@@ -195,3 +195,10 @@ def test_a_checkpoint_of_other_data_or_settings_is_refused(cohort, tmp_path):
 def test_bad_options_are_named(cohort, options):
     with pytest.raises(LongmixError, match=next(iter(options))):
         longmix.fit("bun ~ month + (1 | id)", cohort).bootstrap(**options)
+
+
+def test_workers_are_not_sent_the_rows():
+    visits = longmix.simulate("skew", 30, seed=1)
+    job = Resampling.of([longmix.fit("y ~ t + (1 | id)", visits).estimate], 2, 0)
+    assert visits["y"].to_numpy()[:4].tobytes() not in pack(job)
+    assert visits["y"].to_numpy()[:4].tobytes() in pack(job.identity())

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import pandas as pd
 
 from longmix.api.answers import Answers
-from longmix.api.flags import flagged
+from longmix.api.flags import announce, flagged
 from longmix.io.paths import FilePath
 from longmix.results import hypotheses
 from longmix.results.document import Document
@@ -76,7 +76,7 @@ class Result(Answers, Generic[Kind]):
         """
         from longmix.saving.file import save
 
-        save(self.estimate, path, include_data)
+        announce(save(self.estimate, path, include_data))
 
     def plot(self, kind: str | None = None, **options: Any) -> "Figure":
         """A matplotlib figure. Without a kind, the fitted curve.

@@ -15,7 +15,7 @@ from longmix.results.posterior import PosteriorEstimate
 from longmix.saving import schema
 from longmix.saving.archive import Archive, Arrays, Damaged, pack, starts_as_model
 from longmix.saving.design import write_averages, write_design, write_usage
-from longmix.saving.likelihood import read_likelihood, write_likelihood
+from longmix.saving.likelihood import disclosures, read_likelihood, write_likelihood
 from longmix.saving.patients import from_table, read_patients, write_patients
 from longmix.saving.posterior import read_posterior, write_posterior
 from longmix.saving.problem import problem_arrays, read_problem, write_model
@@ -39,7 +39,8 @@ def check_target(path: FilePath) -> None:
         )
 
 
-def save(estimate: Estimate, path: FilePath, include_data: bool) -> None:
+def save(estimate: Estimate, path: FilePath, include_data: bool) -> tuple[str, ...]:
+    """Returns any warnings of what the file gives away unasked."""
     check_target(path)
     if not isinstance(include_data, bool | np.bool_):
         raise ModelError(f"include_data must be True or False, not {include_data!r}.")
@@ -54,6 +55,7 @@ def save(estimate: Estimate, path: FilePath, include_data: bool) -> None:
             raise ModelError(
                 f"This result cannot be saved, because it would not load again: {fault}."
             ) from None
+    return disclosures(estimate) if isinstance(estimate, LikelihoodEstimate) and not include_data else ()
 
 
 def load(path: FilePath, data: Any) -> LikelihoodEstimate | PosteriorEstimate:

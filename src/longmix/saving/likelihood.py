@@ -35,6 +35,19 @@ def write_likelihood(estimate: LikelihoodEstimate) -> tuple[schema.Likelihood, A
     return saved, arrays | _inference_arrays(estimate.inference)
 
 
+def disclosures(estimate: LikelihoodEstimate) -> tuple[str, ...]:
+    """Mixing the subjects' matrices keeps their span. If each adds a dimension, it shows who is among them."""
+    inference, subjects = estimate.inference, estimate.usage.subjects
+    if not isinstance(inference, Robust) or len(inference.information) < subjects:
+        return ()
+    if np.linalg.matrix_rank(inference.information.reshape(len(inference.information), -1)) < subjects:
+        return ()
+    return (
+        f"With {subjects:,} subjects for {len(inference.root)} coefficients, what the file keeps for robust errors "
+        "can give away each subject's covariates. Guard it as you do the data, or save a fit with other inference.",
+    )
+
+
 def read_likelihood(saved: schema.Likelihood, archive: Archive, problem: Problem) -> LikelihoodEstimate:
     _require_suited(saved, problem.model)
     point = read_values(archive, "estimates", problem)

@@ -66,7 +66,8 @@ def read_patients(saved: schema.Patients, archive: Archive, problem: Problem) ->
     ordered = starts[0] == 0 and starts[-1] == n and (starts[1:] > starts[:-1]).all()
     require(ordered and len(saved.ids) == len(starts) - 1, "its subjects do not fit its rows")
     positions = archive.array("patients/positions", "i", (n,))
-    require(positions.min() >= 0 and len(np.unique(positions)) == n, "patients/positions is inconsistent")
+    rising = np.sort(positions)
+    require(rising[0] >= 0 and (rising[1:] > rising[:-1]).all(), "patients/positions is inconsistent")
     counted = any(getattr(formula.response, "function", "") == "cbind" for formula in design.parsed)
     trials = archive.numbers("patients/trials", *y.shape) if counted else None
     columns = archive.array("patients/covariates", "f", (len(design.variables), n))

@@ -9,8 +9,7 @@ import numpy as np
 
 from longmix.errors import LongmixError, listed
 from longmix.io.write import writing
-from longmix.studies.job import Job, Ledger
-from longmix.studies.scenario import settle
+from longmix.studies.job import Job, Ledger, settle
 from longmix.version import __version__
 
 SAVE_SECONDS = 2.0

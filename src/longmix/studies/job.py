@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from longmix.errors import LongmixError
+from longmix.errors import LongmixError, whole
 from longmix.numerics.arrays import Bools, Floats
 
 MOST_VALUES = 100_000_000  # 800 MB
@@ -34,6 +34,11 @@ def attempt(job: Job, task: int, seed: int) -> Attempt:
         return Attempt(task, job.run(task, seed), "")
     except (LongmixError, np.linalg.LinAlgError) as error:
         return Attempt(task, None, str(error) or type(error).__name__)
+
+
+def settle(seed: int | None) -> int:
+    """The seed given, or a fresh one that is short enough to write down."""
+    return int(np.random.default_rng().integers(10**9)) if seed is None else whole("seed", seed, 0, 2**64 - 1)
 
 
 def stream(seed: int, *place: int) -> np.random.Generator:

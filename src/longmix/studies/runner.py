@@ -11,9 +11,8 @@ from longmix.errors import LongmixError, whole
 from longmix.io.paths import as_path
 from longmix.numerics.threads import serial_blas
 from longmix.studies.checkpoint import Checkpoint
-from longmix.studies.job import Attempt, Job, Ledger, attempt
+from longmix.studies.job import Attempt, Job, Ledger, attempt, settle
 from longmix.studies.progress import Progress
-from longmix.studies.scenario import settle
 
 # Worker processes need a few seconds to load longmix, so a job starts here and moves only if it proves long.
 TRIAL_SECONDS = 1.0

@@ -9,6 +9,7 @@ import pandas as pd
 
 from longmix.errors import whole
 from longmix.numerics.arrays import Floats
+from longmix.studies.job import settle
 
 MOST_SUBJECTS = 2_000_000
 
@@ -39,8 +40,3 @@ class Scenario:
         """One cohort, a row per visit."""
         subjects = self.subjects if subjects is None else subjects
         return self.draw(whole("subjects", subjects, 1, MOST_SUBJECTS), np.random.default_rng(settle(seed)))
-
-
-def settle(seed: int | None) -> int:
-    """The seed given, or a fresh one that is short enough to write down."""
-    return int(np.random.default_rng().integers(10**9)) if seed is None else whole("seed", seed, 0, 2**64 - 1)
