@@ -1,5 +1,8 @@
 """The checks must pass a right model, even with few visits, and fail a wrong one."""
 
+import gc
+import weakref
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -69,3 +72,18 @@ def test_the_normal_band_holds_95_percent_of_each_rank():
         np.random.default_rng(0).normal(0, np.sqrt(fit.estimate.point.effects.scale[0, 0]), (20000, 20))
     )
     assert ((band.lower < drawn) & (drawn < band.upper)).mean(axis=0) == pytest.approx(0.95, abs=0.006)
+
+
+def test_a_figure_depends_on_its_seed_alone_and_keeps_no_fit_alive():
+    def dots(fit, seed):
+        return np.asarray(fit.plot("residuals", seed=seed).axes[0].collections[0].get_offsets())
+
+    fit = longmix.fit(FORMULA, simulated("poisson", 60), family="poisson")
+    first, again, other = dots(fit, 0), dots(fit, 0), dots(fit, 1)
+    np.testing.assert_array_equal(again, first)
+    np.testing.assert_array_equal(dots(fit, 0), first)
+    assert not np.allclose(other, first)
+    estimate = weakref.ref(fit.estimate)
+    del fit
+    gc.collect()
+    assert estimate() is None

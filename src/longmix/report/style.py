@@ -41,14 +41,14 @@ _SETTINGS: dict[Any, Any] = {
     "xtick.labelsize": 8,
     "ytick.labelsize": 8,
 }
-_SAVING: dict[Any, Any] = {"pdf.fonttype": 42, "ps.fonttype": 42, "svg.fonttype": "none", "savefig.dpi": 300}
+SAVING: dict[Any, Any] = {"pdf.fonttype": 42, "ps.fonttype": 42, "svg.fonttype": "none", "savefig.dpi": 300}
 
 
 class Plot(Figure):
     """A Figure that shows itself in a notebook, and saves at 300 dpi with text that stays text."""
 
     def savefig(self, *arguments: Any, **options: Any) -> None:
-        with rc_context(_SAVING):
+        with rc_context(SAVING):
             super().savefig(*arguments, **options)
 
     def _repr_png_(self) -> tuple[bytes, dict[str, int]]:

@@ -11,9 +11,11 @@ import jinja2
 import pandas as pd
 from markupsafe import Markup
 from matplotlib import rc_context
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 
 from longmix.errors import LongmixError, printable
+from longmix.report.style import SAVING
 from longmix.results.document import Section, formatted
 
 _DPI = 150  # of the layers with many points; axes and text stay sharp at any size
@@ -61,15 +63,20 @@ def picture(draw: Callable[[], Figure], caption: str) -> Block:
         figure = draw()
     except LongmixError as error:
         return said(f"A figure is left out. {error}")
-    with rc_context({"svg.hashsalt": "longmix"}), warnings.catch_warnings():
-        warnings.filterwarnings(
-            "ignore", "Glyph .* missing|Matplotlib currently does not"
-        )  # the browser draws text
-        figure.savefig(svg := io.BytesIO(), format="svg", dpi=_DPI, metadata={"Date": None, "Creator": None})
     width, height = (round(112 * inches) for inches in figure.get_size_inches())
     return Picture(
-        f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}", width, height, caption
+        f"data:image/svg+xml;base64,{base64.b64encode(_svg(figure)).decode()}", width, height, caption
     )
+
+
+def _svg(figure: Figure) -> bytes:
+    """Straight from the canvas, as savefig draws a figure twice."""
+    figure.set_dpi(_DPI)
+    with rc_context(SAVING | {"svg.hashsalt": "longmix"}), warnings.catch_warnings():
+        # The browser draws the text, in its own fonts.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
+        FigureCanvasSVG(figure).print_svg(svg := io.BytesIO(), metadata={"Date": None, "Creator": None})
+    return svg.getvalue()
 
 
 def render(page: Page) -> str:

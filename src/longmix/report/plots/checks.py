@@ -1,6 +1,8 @@
 """Residuals and subjects' effects against the distributions that the model gives them."""
 
+from copy import deepcopy
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -23,12 +25,13 @@ from longmix.results.questions import chosen_outcomes
 
 _SHARES = [0.1, 0.5, 0.9]
 _MOST_DOTS = 4000
+_DRAWN: WeakKeyDictionary[Estimate, dict[int, tuple[Any, ...]]] = WeakKeyDictionary()
 _DENSITY = LinearSegmentedColormap.from_list("density", ["#C9DFED", "#6FAED2", "#004A75"])
 
 
 def residuals(estimate: Estimate, *, time: str | None = None, outcome: Any = None, seed: int = 0) -> Figure:
     chosen, time = chosen_outcomes(estimate.design, outcome), known_time(estimate, time)
-    completed = Completion.of(estimate, whole("seed", seed, 0, 2**31))
+    completed = _completed(estimate, seed)
     with drawing(0.4 + 2.3 * len(chosen)) as figure:
         for row, k in zip(figure.subplots(len(chosen), 2 + bool(time), squeeze=False), chosen, strict=True):
             _residual_row(row, completed, k, time)
@@ -42,7 +45,7 @@ def residuals(estimate: Estimate, *, time: str | None = None, outcome: Any = Non
 
 
 def effects(estimate: Estimate, *, seed: int = 0) -> Figure:
-    found = of_effects(Completion.of(estimate, whole("seed", seed, 0, 2**31)))
+    found = of_effects(_completed(estimate, seed))
     columns = 2 if len(found) == 4 else min(len(found), 3)
     with drawing(2.3 * -(-len(found) // columns), min(WIDTH, 2.7 * columns)) as figure:
         grid = panels(figure, len(found), columns)
@@ -56,6 +59,16 @@ def effects(estimate: Estimate, *, seed: int = 0) -> Figure:
         for axes in grid[::columns]:
             axes.set_ylabel("subjects' effects")
     return figure
+
+
+def _completed(estimate: Estimate, seed: int) -> Completion:
+    """Drawing the effects is the slow step, so the figures of one estimate share its last draw."""
+    seed = whole("seed", seed, 0, 2**31)
+    if seed not in _DRAWN.get(estimate, ()):
+        drawn = Completion.of(estimate, seed)
+        _DRAWN[estimate] = {seed: (drawn.parameters, drawn.effects, drawn.rng)}
+    parameters, effects, rng = _DRAWN[estimate][seed]
+    return Completion(estimate, parameters, effects, deepcopy(rng))
 
 
 def _residual_row(row: Any, completed: Completion, k: int, time: str | None) -> None:
