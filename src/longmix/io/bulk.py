@@ -63,12 +63,11 @@ def _measured(head: Sequence[Row], shape: Shape, options: Options) -> tuple[str,
     """A decimal mark, and the columns that show it beyond doubt. pandas can convert those itself."""
     found: dict[str, set[int]] = {".": set(), ",": set()}
     for i, (name, cells) in enumerate(zip(shape.names, zip(*head, strict=True), strict=False)):
-        matches = [re.fullmatch(FINE, cell) for cell in cells]
-        words = any(re.search("[^-+.,0-9eE]", cell) for cell in set(cells) - MISSING)
-        if any(matches) and not (words or options.missing or holds_labels(name, options)):
-            found[next(filter(None, matches))[1]].add(i)
+        texts = Texts.joined(cells)
+        if texts.any(FINE) and texts.blanked(MISSING).all("[-+.,0-9eE]+") and not holds_labels(name, options):
+            found["," if texts.has(",") else "."].add(i)
     mark = options.decimal or max(found, key=lambda mark: len(found[mark]))
-    return (".", set()) if mark == shape.delimiter else (mark, found[mark])
+    return (".", set()) if mark == shape.delimiter or options.missing else (mark, found[mark])
 
 
 def _read(data: bytes, span: range, shape: Shape, measured: set[int], mark: str) -> Sheet | None:

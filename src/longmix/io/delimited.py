@@ -19,10 +19,10 @@ _DELIMITERS = "\t;|,"  # on a tie the first wins: decimal commas can split every
 
 def read_delimited(path: Path, options: Options) -> Sheet:
     data = as_utf8(path, options.encoding)
-    shape = _shape(data, options)
-    limits.require_shape(data.count(b"\n"), shape.width)
-    sheet = read_bulk(data, shape, options) or read_rows(data, shape, options)
-    return replace(sheet, semicolons=shape.delimiter == ";")
+    shape, lines = _shape(data, options), data.count(b"\n")
+    limits.require_shape(lines, shape.width)
+    sheet = read_bulk(data, shape, options) if lines >= shape.width else None  # its cost is by the column
+    return replace(sheet or read_rows(data, shape, options), semicolons=shape.delimiter == ";")
 
 
 def _shape(data: bytes, options: Options) -> Shape:

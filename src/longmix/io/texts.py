@@ -86,6 +86,13 @@ class Texts:
 
     def series(self) -> pd.Series:
         """As text, with one object for each distinct cell."""
+        if self.codes is not None:
+            cells = np.array(self.cells(), object)
+            cells[cells == ""] = np.nan
+            return pd.Series(self.by_row(pd.Series(cells).array), copy=False)
+        return pd.Series(self._shared_cells())
+
+    def _shared_cells(self) -> np.ndarray:
         shared: dict[str, Any] = {"": np.nan}
         cells: list[Any] = []
         start, last = 0, len(self.text) - 1
@@ -94,8 +101,7 @@ class Texts:
             block = self.text[start + 1 : end].split(END)
             cells += map(shared.setdefault, block, block)
             start = end
-        distinct = pd.Series(np.fromiter(cells, object, len(cells)))
-        return pd.Series(self.by_row(distinct.array), copy=False)
+        return np.fromiter(cells, object, len(cells))
 
 
 @dataclass(frozen=True, eq=False)
