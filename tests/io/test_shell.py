@@ -54,9 +54,9 @@ def test_rows_to_predict_at_keep_their_ids_apart(clinic, capsys):
             "also needs date",
         ),
         (["predict", "m.longmix", "--rows", "rows.csv", "--missing", "9"], "--missing does not apply"),
-        (["simulate", "ckd", "--decimal", ","], "--decimal can be used only with a file"),
-        (["study", "multivariate", "--sheet", "a"], "--sheet can be used only with a file"),
-        (["study", "skew-t", "--sheet", "a"], "--sheet can be used only with a file"),
+        (["simulate", "ckd", "--decimal", ","], "--decimal does not apply without a file"),
+        (["study", "multivariate", "--sheet", "a"], "--sheet does not apply without a file"),
+        (["study", "skew-t", "--sheet", "a"], "--sheet does not apply without a file"),
     ],
 )
 def test_a_reading_option_that_would_do_nothing_is_refused(clinic, capsys, arguments, message):

@@ -97,10 +97,10 @@ def test_the_multivariate_papers_study(shell, own):
         (("simulate", "trail"), "Did you mean 'trial'"),
         (("simulate", "visits.csv"), "A formula is needed"),
         (("simulate", "absent.toml"), "Cannot read the plan"),
-        (("simulate", "ckd", "--family", "gamma"), "--family can be used only with a file"),
+        (("simulate", "ckd", "--family", "gamma"), "--family does not apply without a file"),
         (("simulate", "visits.csv", FORMULA, "--out", "visits.csv"), "Will not write over"),
-        (("study", "trial", "--draws", 5), "only in the skew-t study"),
-        (("study", "multivariate", "--subjects", 5), "not in this one"),
+        (("study", "trial", "--draws", 5), "outside the skew-t study"),
+        (("study", "multivariate", "--subjects", 5), "does not apply to this study"),
         (("bootstrap", "visits.csv", FORMULA, "--checkpoint", "visits.csv"), "not a longmix checkpoint"),
     ],
 )

@@ -1,5 +1,6 @@
 """The options that describe a model, which several commands take."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -35,7 +36,7 @@ class ModelOptions:
 
     def keywords(self) -> dict[str, Any]:
         """Those that were given, as the Python call takes them."""
-        return _given(vars(self) | {"family": _families(self.family)})
+        return given(vars(self) | {"family": _families(self.family)})
 
 
 @Parameter(name="*", group=Group("The likelihood", sort_key=2))
@@ -56,7 +57,7 @@ class LikelihoodOptions:
     quadrature: int | None = None
 
     def keywords(self) -> dict[str, Any]:
-        return _given(vars(self))
+        return given(vars(self))
 
 
 DEFAULT_MODEL, DEFAULT_LIKELIHOOD = ModelOptions(), LikelihoodOptions()
@@ -70,8 +71,20 @@ def one_or_many(formulas: tuple[str, ...]) -> str | list[str]:
     return formulas[0] if len(formulas) == 1 else list(formulas)
 
 
-def _given(options: dict[str, Any]) -> dict[str, Any]:
+def given(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
+
+
+def refuse(mode: str, /, **options: object) -> None:
+    """An option that would have no effect is a mistake."""
+    for name, value in options.items():
+        if value is not None and value is not False and value != ():
+            raise ModelError(f"--{name.replace('_', '-')} does not apply {mode}.")
+
+
+def refuse_all(mode: str, names: Iterable[str]) -> None:
+    """For options that are known to have been given, even as false."""
+    refuse(mode, **dict.fromkeys(names, True))
 
 
 def _families(texts: tuple[str, ...]) -> str | dict[str, str] | None:

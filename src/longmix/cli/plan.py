@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from longmix.cli.options import one_or_many
+from longmix.cli.options import one_or_many, refuse_all
 from longmix.cli.source import Source
-from longmix.errors import DataError, ModelError, listed, require_choice
+from longmix.errors import DataError, ModelError, require_choice
 from longmix.io.paths import as_path
 
 _STUDY_KEYS = ("subjects", "models", "contrasts")
@@ -23,7 +23,7 @@ def truth_from(
     if formula:
         formulas = one_or_many(formula)
         return longmix.fit(formulas, source.read_for(Path(origin), formulas), **options), {}
-    refuse_unused(options | source.given(), "only with a file and a formula")
+    refuse_all("without a file and a formula", options | source.given())
     if origin.lower().endswith(".toml"):
         return _plan(as_path(origin))
     if origin.lower().endswith(".longmix"):
@@ -31,12 +31,6 @@ def truth_from(
     if Path(origin).suffix:
         one_or_many(formula)
     return longmix.preset(origin), {}
-
-
-def refuse_unused(options: dict[str, Any], when: str) -> None:
-    if options:
-        flags = listed(f"--{name.replace('_', '-')}" for name in options)
-        raise ModelError(f"{flags} can be used {when}.")
 
 
 def _plan(path: Path) -> tuple[Any, dict[str, Any]]:

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from longmix.cli.options import DEFAULT_LIKELIHOOD, DEFAULT_MODEL, LikelihoodOptions, ModelOptions
+from longmix.cli.options import DEFAULT_LIKELIHOOD, DEFAULT_MODEL, LikelihoodOptions, ModelOptions, refuse
 from longmix.cli.output import ON_SCREEN, Output
-from longmix.cli.questions import Repeated, limit, numbers, refuse, result_from
+from longmix.cli.questions import Repeated, limit, numbers, result_from
 from longmix.cli.source import AS_IT_IS, Source
 from longmix.errors import ModelError
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from longmix.cli.options import LikelihoodOptions, ModelOptions, one_or_many
+from longmix.cli.options import LikelihoodOptions, ModelOptions, one_or_many, refuse, refuse_all
 from longmix.cli.source import Source
 from longmix.errors import ModelError
 
@@ -54,7 +54,7 @@ def _result(
     if _is_saved(file):
         if formula:
             raise ModelError(f"A saved model has its own formula, so {formula[0]!r} does not apply.")
-        refuse("to a saved model", **dict.fromkeys(model.keywords() | likelihood.keywords(), True))
+        refuse_all("to a saved model", model.keywords() | likelihood.keywords())
         return load(file, None if data is None else source.read(data, subject_column(file)))
     refuse("to a table, only to a saved model", data=data)
     formulas = one_or_many(formula)
@@ -77,13 +77,6 @@ def limit(option: str, texts: tuple[str, ...]) -> float | dict[str, float] | Non
 
 def numbers(option: str, text: str | None) -> list[float] | None:
     return None if text is None else [_number(option, part) for part in text.split(",")]
-
-
-def refuse(mode: str, **options: object) -> None:
-    """An option that would have no effect is a mistake."""
-    for name, value in options.items():
-        if value is not None and value is not False and value != ():
-            raise ModelError(f"--{name.replace('_', '-')} does not apply {mode}.")
 
 
 def _number(option: str, text: str) -> float:

@@ -11,6 +11,7 @@ from typing import Any
 
 from cyclopts import Group, Parameter
 
+from longmix.cli.options import given
 from longmix.errors import LongmixError, require_choice
 from longmix.io.paths import as_path
 
@@ -39,16 +40,16 @@ class Reporting:
 
         if self.report is not None:
             destination(self.report, inputs)
-        elif given := [name for name, value in vars(self).items() if value is not None]:
-            raise LongmixError(f"--{given[0].replace('_', '-')} goes with --report.")
+        elif others := list(given(vars(self))):
+            raise LongmixError(f"--{others[0].replace('_', '-')} goes with --report.")
 
     def write(self, result: Any, *inputs: Path | str) -> None:
         """Call this after printing, so that nothing here can lose the result."""
         if self.report is not None:
-            given = {
-                name: value for name, value in vars(self).items() if name != "report" and value is not None
+            options = {
+                name.removeprefix("report_"): value
+                for name, value in given(vars(self) | {"report": None}).items()
             }
-            options = {name.removeprefix("report_"): value for name, value in given.items()}
             result.report(self.report, command=_command(inputs), **options)
 
 

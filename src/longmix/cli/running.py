@@ -6,6 +6,8 @@ from typing import Any
 
 from cyclopts import Group, Parameter
 
+from longmix.cli.options import given
+
 
 @Parameter(name="*", group=Group("The replicates", sort_key=0))
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +36,7 @@ class RunOptions:
     progress: bool | None = None
 
     def keywords(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if value is not None}
+        return given(vars(self))
 
 
 DEFAULT_RUN = RunOptions()

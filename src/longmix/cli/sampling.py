@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import Group, Parameter
 
+from longmix.cli.options import given
 from longmix.errors import ModelError
 
 Distribution = Literal["normal", "t", "skew-normal", "skew-t"]
@@ -56,10 +57,10 @@ class SamplingOptions:
 
     def keywords(self) -> dict[str, Any]:
         """Those that were given, as the Python call takes them."""
-        given = {name: value for name, value in vars(self).items() if value is not None and name != "prior"}
+        options = given(vars(self) | {"prior": None})
         if self.prior:
-            given["priors"] = {"base": self.priors or "auto"} | dict(map(_override, self.prior))
-        return given
+            options["priors"] = {"base": self.priors or "auto"} | dict(map(_override, self.prior))
+        return options
 
 
 DEFAULT_SAMPLING = SamplingOptions()

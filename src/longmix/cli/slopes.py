@@ -4,9 +4,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from longmix.cli.options import DEFAULT_LIKELIHOOD, DEFAULT_MODEL, Flag, LikelihoodOptions, ModelOptions
+from longmix.cli.options import (
+    DEFAULT_LIKELIHOOD,
+    DEFAULT_MODEL,
+    Flag,
+    LikelihoodOptions,
+    ModelOptions,
+    refuse,
+)
 from longmix.cli.output import ON_SCREEN, Output
-from longmix.cli.questions import Repeated, limit, pairs, refuse, result_from
+from longmix.cli.questions import Repeated, limit, pairs, result_from
 from longmix.cli.source import AS_IT_IS, Source
 from longmix.errors import ModelError
 

@@ -12,9 +12,11 @@ from longmix.cli.options import (
     Flag,
     LikelihoodOptions,
     ModelOptions,
+    given,
     one_or_many,
+    refuse_all,
 )
-from longmix.cli.plan import refuse_unused, truth_from
+from longmix.cli.plan import truth_from
 from longmix.cli.reporting import NO_REPORT, Reporting
 from longmix.cli.running import DEFAULT_RUN, RunOptions
 from longmix.cli.source import AS_IT_IS, Source
@@ -69,15 +71,15 @@ def study(
     from longmix.io.write import json_text
 
     reporting.check(origin, *more[:1])
-    sampling = {name: value for name, value in vars(sampler).items() if value is not None}
+    sampling = given(vars(sampler))
     sizes, options = {"subjects": subjects} if subjects else {}, model.keywords() | likelihood.keywords()
-    refuse_unused({} if origin == "skew-t" else sampling, "only in the skew-t study")
+    refuse_all("outside the skew-t study", {} if origin == "skew-t" else sampling)
     if origin == "multivariate":
         unused = {name: options[name] for name in ("structure", "inference") if name in options}
-        refuse_unused(sizes | unused, "in other studies, but not in this one")
+        refuse_all("to this study", sizes | unused)
         result = _multivariate(more, options | run.keywords(), source)
     elif origin == "skew-t":
-        refuse_unused(likelihood.keywords(), "in other studies, but not in this one")
+        refuse_all("to this study", likelihood.keywords())
         result = longmix.study_distributions(
             _skew_truth(more, options, sampling, source), **sizes, sampling=sampling, **run.keywords()
         )
@@ -92,7 +94,7 @@ def _multivariate(more: tuple[str, ...], options: dict[str, Any], source: Source
     import longmix
 
     if not more:
-        refuse_unused(source.given(), "only with a file and a formula")
+        refuse_all("without a file and a formula", source.given())
         cohort = longmix.simulate("transplant", seed=1)
         return longmix.study_structures(_PAPER_FORMULA, cohort, **{"family": "lognormal"} | options)
     formulas = one_or_many(more[1:])
@@ -106,7 +108,7 @@ def _skew_truth(
     import longmix
 
     if not more:
-        refuse_unused(options | source.given(), "only with a file and a formula")
+        refuse_all("without a file and a formula", options | source.given())
         return "skew"
     formulas = one_or_many(more[1:])
     data = source.read_for(Path(more[0]), formulas)
