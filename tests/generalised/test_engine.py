@@ -127,7 +127,7 @@ def test_many_batches_give_the_sum_of_their_parts():
     data, (formula, family) = cohort(4, families, missing=0.2), joint(families)
     many = pd.concat([data.assign(id=data.id + 100 * copy) for copy in range(30)])
     one, thirty = (solved(prepare(formula, d, family=family), 5) for d in (data, many))
-    assert len(thirty.peak.deviance.batches) > 2
+    assert len(thirty.peak.deviance.batches) > 1
     assert thirty.optimum.loglik == pytest.approx(30 * one.optimum.loglik, abs=1e-5)
     np.testing.assert_allclose(thirty.optimum.covariance * 30, one.optimum.covariance, atol=1e-5)
 

@@ -1,4 +1,4 @@
-"""A panel in standard units, cut into runs of subjects that fit the processor's cache."""
+"""A panel in standard units, cut into runs of subjects that the cores can take side by side."""
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -11,7 +11,8 @@ from longmix.likelihood.standard import Standard
 from longmix.numerics.arrays import Bools, Floats, Ints
 from longmix.panel import Panel
 
-_BATCH_ROWS = 4096
+_BATCHES = 8  # to share among the cores. It does not follow their number, so that the sums never change.
+_FEWEST_ROWS, _MOST_ROWS = 4096, 16384  # with fewer, Python's own time shows, unless the rule has many nodes
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,8 +81,10 @@ def exact_at(panel: Panel, dispersion: Floats) -> Panel:
     return panel if forms == panel.families else replace(panel, families=forms)
 
 
-def cut(panel: Panel, layout: Layout, standard: Standard) -> list[Batch]:
-    marks = np.searchsorted(panel.starts[:-1], np.arange(0, max(panel.starts[-1], 1), _BATCH_ROWS))
+def cut(panel: Panel, layout: Layout, standard: Standard, many_nodes: bool = False) -> list[Batch]:
+    rows, fewest = int(panel.starts[-1]), _FEWEST_ROWS // 8 if many_nodes else _FEWEST_ROWS
+    count = max(1, min(_BATCHES, rows // fewest), rows // _MOST_ROWS)
+    marks = np.searchsorted(panel.starts[:-1], np.arange(count) * (rows // count))
     bounds = sorted({*marks.tolist(), panel.n_subjects})
     return [_batch(panel, layout, standard, slice(first, last)) for first, last in pairwise(bounds)]
 

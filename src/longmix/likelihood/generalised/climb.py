@@ -1,6 +1,8 @@
 """From one start to a verified maximum: quasi-Newton steps, then the curvature measured and the test repeated."""
 
 import math
+from collections import deque
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +14,7 @@ from longmix.likelihood.generalised.deviance import Deviance, State
 from longmix.likelihood.newton import Expansion, Minimum, minimise
 from longmix.numerics.arrays import Floats
 
-_FAR = 3.0  # after a step that gains more deviance than this, what earlier steps taught is out of date
+_FAR = 3.0  # after a step that gains more deviance than this, what all but the last few taught is out of date
 
 
 class Peak(NamedTuple):
@@ -60,6 +62,7 @@ class _Secant:
 
     def __init__(self, peak: Peak, roaming: bool) -> None:
         self._deviance, self._hessian, self._roaming = peak.deviance, peak.hessian, roaming
+        self._recent: deque[tuple[Floats, Floats]] = deque(maxlen=3)  # steps, and the gradient's changes
 
     def expand(self, state: State) -> Expansion:
         return Expansion(state.gradient, self._hessian, scale_of(self._hessian))
@@ -72,9 +75,13 @@ class _Secant:
             if not fresh.state.deviance < state.deviance:  # the gain was rounding error
                 return state
             self._hessian = fresh.hessian
+            self._recent.clear()
             return fresh.state
-        known = guessed(self._deviance, trial) if self._roaming and gain > _FAR else self._hessian
-        self._hessian = learnt(known, step, trial.gradient - state.gradient)
+        self._recent.append((step, trial.gradient - state.gradient))
+        if self._roaming and gain > _FAR:
+            self._hessian = reduce(learnt, self._recent, guessed(self._deviance, trial))
+        else:
+            self._hessian = learnt(self._hessian, self._recent[-1])
         return trial
 
 

@@ -21,8 +21,9 @@ def guessed(deviance: Deviance, state: State) -> Floats:
     return hessian
 
 
-def learnt(hessian: Floats, step: Floats, change: Floats) -> Floats:
-    """Made to agree with the gradient's change over a step (Broyden, Fletcher, Goldfarb and Shanno)."""
+def learnt(hessian: Floats, lesson: tuple[Floats, Floats]) -> Floats:
+    """Made to agree with a step and the gradient's change over it (Broyden, Fletcher, Goldfarb and Shanno)."""
+    step, change = lesson
     if lapack.dpotrf(hessian)[1]:
         hessian = positive(hessian)
     expected = hessian @ step

@@ -58,7 +58,8 @@ def _search(
     rules = _rules(outcomes, max(map(len, groups)), quadrature)
     plan, weights = plan_for(rules[0], groups, np.eye(layout.n_effects)), np.ones(panel.n_subjects)
     dispersed = np.flatnonzero([family.dispersion is not None for family in panel.families])
-    deviance = Deviance(cut(panel, layout, standard), geometry, plan, dispersed, weights, held)
+    batches = cut(panel, layout, standard, many_nodes=rules[-1].dimensions > 2 and not rules[-1].laplace)
+    deviance = Deviance(batches, geometry, plan, dispersed, weights, held)
     starts = starting_positions(outcomes, layout, geometry, coefficients, standard.loadings)
     return find_summits(deviance, list(starts), groups, rules, settle=quadrature is None)
 
