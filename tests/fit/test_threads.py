@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 import longmix
+from longmix.numerics.threads import in_parallel
 
 
 @pytest.mark.parametrize("family", ["gaussian", "binomial"])
@@ -17,3 +18,20 @@ def test_a_large_fit_gives_the_same_numbers_on_any_number_of_threads(family, mon
         monkeypatch.setattr("longmix.numerics.threads.n_threads", lambda threads=threads: threads)
         tables.append(longmix.fit("y ~ t + (1 | id)", data, family=family).coefficients)
     pd.testing.assert_frame_equal(*tables, check_exact=True)
+
+
+def test_a_fit_of_many_outcomes_is_shared_out_although_its_subjects_are_few(monkeypatch):
+    rng, subject = np.random.default_rng(1), np.repeat(np.arange(300), 5)
+    t, effects = rng.uniform(size=len(subject)), rng.normal(size=(2, 300, 6))[:, subject]
+    y = effects[0] + 2 * effects[1] * t[:, None] + 0.3 * rng.normal(size=(len(t), 6))
+    data, fits = pd.DataFrame(y, columns=list("abcdef")).assign(id=subject, t=t), []
+    for threads in (1, 3):
+        monkeypatch.setattr("longmix.numerics.threads.n_threads", lambda threads=threads: threads)
+        fits.append(longmix.fit("a, b, c, d, e, f ~ t + I(t^2) + I(t^3) + (1 + t | id)", data))
+    assert len(fits[0].estimate.solution.peaks[0].deviance._shares) > 1
+    pd.testing.assert_frame_equal(*(fit.variances for fit in fits), check_exact=True)
+
+
+def test_a_task_may_start_tasks_of_its_own(monkeypatch):
+    monkeypatch.setattr("longmix.numerics.threads.n_threads", lambda: 2)
+    assert list(in_parallel(lambda n: sum(in_parallel(abs, [n, -n])), range(8))) == list(range(0, 16, 2))

@@ -22,10 +22,12 @@ def require_paired(dataset: Dataset, layout: Layout) -> None:
 
 
 def unshared_notes(dataset: Dataset, layout: Layout) -> tuple[str, ...]:
+    if not layout.common:
+        return ()
     outcomes = dataset.design.outcomes
     everywhere = set.intersection(*(set(_columns(outcome)) for outcome in outcomes))
     own = {o.name: [name for name in _columns(o) if name not in everywhere] for o in outcomes}
-    if not layout.common or not any(own.values()):
+    if not any(own.values()):
         return ()
     which = "; ".join(f"{listed(columns)} for {name}" for name, columns in own.items() if columns)
     return (

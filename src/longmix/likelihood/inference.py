@@ -10,7 +10,7 @@ import numpy as np
 
 from longmix.numerics.arrays import Floats
 
-_AT_ONCE = 4096  # numbers in the rows of one step, which bounds its memory
+_AT_ONCE = 128  # rows, which bounds the memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,9 +31,11 @@ class Wald:
         length = np.sqrt(np.square(rows).sum(axis=1))
         unit = rows / np.where(length > 0, length, 1.0)[:, None]
         variance = np.maximum((unit @ self.whitened * unit).sum(axis=1), 0.0)
+        df = np.empty(len(unit))
         with np.errstate(divide="ignore", invalid="ignore"):
-            df = np.concatenate([self._df(part) for part in np.array_split(unit, 1 + unit.size // _AT_ONCE)])
-        df = np.where(length > 0, df, np.inf)
+            for start in range(0, len(unit), _AT_ONCE):
+                df[start : start + _AT_ONCE] = self._df(unit[start : start + _AT_ONCE])
+        df[length == 0] = np.inf
         return np.where(np.isnan(df), np.nan, length * np.sqrt(variance)), df
 
     def joint(self, rows: Floats, values: Floats) -> tuple[float, int, float]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache
+from threading import current_thread
 from typing import TypeVar
 
 import scipy.linalg.cython_blas  # noqa: F401  (loads the BLAS that kernels call, so that it can be found)
@@ -22,13 +23,15 @@ def n_threads() -> int:
 
 def in_parallel(function: Callable[[Task], Answer], tasks: Sequence[Task]) -> Iterator[Answer]:
     """Run kernels side by side. The answers come in the tasks' order."""
-    return (map if len(tasks) < 2 or n_threads() < 2 else _pool(os.getpid()).map)(function, tasks)
+    # A task that waited for its own pool could wait for ever.
+    alone = len(tasks) < 2 or n_threads() < 2 or current_thread().name.startswith(__name__)
+    return (map if alone else _pool(os.getpid()).map)(function, tasks)
 
 
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
     """One pool to a process: a forked child does not inherit its parent's threads."""
-    return ThreadPoolExecutor(n_threads())
+    return ThreadPoolExecutor(n_threads(), thread_name_prefix=__name__)
 
 
 def serial_blas() -> AbstractContextManager[object]:

@@ -4,7 +4,6 @@ The stacked columns are [Z, X, y]: every outcome's random columns, then their fi
 that runs through all outcomes. Outcomes that use the same column share one source for it.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -37,25 +36,6 @@ class Batch(NamedTuple):
 
     pattern: Ints  # (slots, lanes)
     products: Floats  # (slots, random sources, sources, lanes)
-
-
-@kernel
-def combine(out: Floats, transform: Floats, x: Floats, y: Floats) -> None:
-    """Add transform times [x; y] to `out`, (sources, rows), with missing values of y taken as zero."""
-    for start in range(0, x.shape[1], RUN):
-        for a in range(len(transform)):
-            for b in range(len(x)):
-                _add_run(out[a], transform[a, b], x[b], start)
-            for k in range(len(y)):
-                _add_run(out[a], transform[a, len(x) + k], y[k], start)
-
-
-@kernel
-def _add_run(target: Floats, weight: float, values: Floats, start: int) -> None:
-    if weight != 0.0:
-        for row in range(np.uint64(start), np.uint64(min(start + RUN, len(values)))):
-            if not math.isnan(values[row]):
-                target[row] += weight * values[row]
 
 
 @kernel

@@ -17,8 +17,6 @@ from longmix.likelihood.normal.subjects import Subjects, Sums, derivative_sums, 
 from longmix.numerics.arrays import Floats, Ints
 from longmix.numerics.threads import in_parallel
 
-_SHARE = 8192  # subjects to a task. Fixed, so that sums are added in one order on any number of threads.
-
 
 class Derivatives(NamedTuple):
     """With respect to the entries of the observed covariance."""
@@ -108,8 +106,10 @@ class Deviance:
 
     @cached_property
     def _shares(self) -> list[Subjects]:
-        index, weights = self.subjects.chosen, self.subjects.weights
-        if len(index) <= _SHARE:
+        """The threads' tasks. They depend on the model alone, so sums are added in one order on any machine."""
+        index, weights, lanes = self.subjects.chosen, self.subjects.weights, self.subjects.lanes
+        size = lanes * (lanes // 32)  # few lanes mean much work for each subject
+        if len(index) <= size:
             return [self.subjects]
-        shares = [slice(start, start + _SHARE) for start in range(0, len(index), _SHARE)]
+        shares = [slice(start, start + size) for start in range(0, len(index), size)]
         return [self.subjects._replace(chosen=index[share], weights=weights[share]) for share in shares]

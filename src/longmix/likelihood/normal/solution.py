@@ -49,7 +49,7 @@ class Solution:
     def sensitivity(self) -> Floats:
         """(directions, coefficients, coefficients): the whitened covariance's change along each error."""
         slopes = self.peaks[0].deviance.derivatives(self.peaks[0].state).slopes
-        return np.tensordot(self._entry_directions, slopes, 1)
+        return (self._entry_directions @ slopes.swapaxes(0, 1)).swapaxes(0, 1)
 
     def refit(self, weights: Floats) -> Parameters | None:
         """The estimates with each subject counted `weights` times, or None if that has no verified optimum.

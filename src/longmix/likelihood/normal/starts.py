@@ -36,7 +36,7 @@ def _scored(deviance: Deviance, state: State) -> Floats:
 
 def _held_positive(after: Floats, before: Floats) -> Floats:
     """Let no direction keep less than a small share of the variance that it had."""
-    root = np.linalg.cholesky(before + 1e-12 * np.diag(1 + before.diagonal()))
+    root = lapack.dpotrf(before + 1e-12 * np.diag(1 + before.diagonal()), lower=1)[0]
     inverse = lapack.dtrtri(root, lower=1)[0]
     values, vectors, _ = lapack.dsyev(inverse @ after @ inverse.T)
     turned = root @ vectors

@@ -12,7 +12,6 @@ from longmix.likelihood.normal.crossproducts import (
     Cells,
     Stacking,
     assemble,
-    combine,
     find_cells,
     gather,
     group_products,
@@ -42,8 +41,8 @@ class Summary:
 
     @cached_property
     def lanes(self) -> int:
-        per_subject = (self.stacking.column[-1] + 1) * max(self.stacking.width, 1)
-        return int(np.clip(_BATCH_VALUES // per_subject // 16 * 16, 64, 512))
+        per_subject = int(self.stacking.column[-1] + 1) * max(self.stacking.width, 1)
+        return min(max(_BATCH_VALUES // per_subject // 16 * 16, 64), 512)
 
     def batches(self) -> list[Ints]:
         return np.split(np.arange(self.n_subjects), range(self.lanes, self.n_subjects, self.lanes))
@@ -78,8 +77,9 @@ class Summary:
 def summarise(panel: Panel, layout: Layout, standard: Standard | None = None) -> Summary:
     standard = standard or standardise(panel, layout)
     transform, stacking, n_random_sources = _sources(panel, layout, standard)
-    sources = np.zeros((len(transform), panel.x.shape[1]))  # by NumPy, which asks for huge pages
-    combine(sources, transform, panel.x, panel.response)
+    sources, by_response = transform[:, : len(panel.x)] @ panel.x, transform[:, len(panel.x) :]
+    for a, k in zip(*by_response.nonzero(), strict=True):
+        np.add(sources[a], by_response[a, k] * panel.response[k], out=sources[a], where=panel.observed[k])
     observed, pattern_of_row = _patterns(panel.observed)
     starts, pattern, cell_of_row = find_cells(panel.starts, pattern_of_row, len(observed))
     products = group_products(sources[:n_random_sources], sources, cell_of_row, len(pattern))
