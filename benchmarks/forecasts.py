@@ -1,73 +1,92 @@
-"""Time and peak memory to forecast many new patients, each case in a process of its own.
+"""How the time and memory of forecasts grow, for new patients who bring their past visits.
 
-Every patient has up to five past visits, and is forecast at three later times with intervals and a probability.
+Every patient is forecast at three later times, with intervals and a probability. The fit is not timed.
 """
 
-import argparse
-import sys
-import time
+from functools import cache
 
 import harness
 import numpy as np
+from cohorts import registry, with_covariates
 
 import longmix
 
-TRIAL, CKD, TRANSPLANT = map(longmix.preset, ("trial", "ckd", "transplant"))
-RUN = {"chains": 2, "draws": 1000, "seed": 1, "progress": False}
-LINE = "egfr ~ diabetes + hypertension + month + (1 + month | id)"
-CASES = {  # the preset, its time column, the times to forecast, and how to fit
-    "gaussian fit, random slope": ("trial", "years", [2, 2.5, 3], lambda d: longmix.fit(TRIAL.formula, d)),
-    "gaussian fit, random spline": ("ckd", "month", [48, 60, 72], lambda d: longmix.fit(CKD.formula, d)),
-    "joint fit, two markers": (
-        "transplant",
-        "month",
-        [18, 24, 36],
-        lambda d: longmix.fit(TRANSPLANT.formula, d, **TRANSPLANT.options),
-    ),
-    "skew-t residuals, random slope": (
-        "ckd",
-        "month",
-        [48, 60, 72],
-        lambda d: longmix.sample(LINE, d, **RUN),
-    ),
-    "skew-t at both levels, random spline": (
-        "ckd",
-        "month",
-        [48, 60, 72],
-        lambda d: longmix.sample(CKD.formula, d, effects="skew-t", tails="subject", **RUN),
-    ),
+LINE, SPLINE = "t", "ns(t, df=3)"
+RUN = {"chains": 1, "warmup": 200, "draws": 500, "seed": 1, "progress": False}
+ENGINES = {
+    "gaussian": longmix.fit,
+    "skew-t": lambda formula, data: longmix.sample(formula, data, **RUN),
+    "MoSTST": lambda formula, data: longmix.sample(formula, data, effects="skew-t", tails="subject", **RUN),
+    "binomial": lambda formula, data: longmix.fit(formula, data, family={"y0": "binomial"}, quadrature=1),
+    "negbin": lambda formula, data: longmix.fit(formula, data, family="negbin"),
 }
 
 
-def forecast_seconds(case, patients):
-    preset, clock, times, fit = CASES[case]
-    result = fit(longmix.simulate(preset, seed=1))
-    past = longmix.simulate(preset, patients, seed=2).groupby("id").head(5)
-    rows = past.drop_duplicates("id").take(np.arange(patients).repeat(3)).assign(**{clock: times * patients})
-    result.predict(rows[:3], history=past[:5], interval="observation", below=30)  # loads the compiled code
-    start = time.process_time()
-    found = result.predict(rows, history=past, interval="observation", below=30)
-    assert (found.lower < found.upper).all()
-    return time.process_time() - start
+def cohort(engine, subjects, visits, outcomes, covariates):
+    """Over ten years, whatever the number of visits. The first outcome suits the engine."""
+    data = with_covariates(registry(subjects, visits, outcomes), covariates)
+    rng, t = np.random.default_rng(4), data["t"] * 10 / visits
+    level, slope = rng.normal(size=(2, subjects))[:, data["id"]]
+    eta = level + (0.1 * slope - 0.05) * t
+    skewed = 1 + 4 * eta + 2 * np.abs(rng.standard_t(5, len(t))) + rng.normal(size=len(t))
+    others = {
+        "binomial": rng.binomial(1, 1 / (1 + np.exp(-eta))),
+        "negbin": rng.negative_binomial(3, 3 / (3 + np.exp(1 + eta / 2))),
+    }
+    return data.assign(t=t, y0=others.get(engine, skewed))
 
 
-def main():
-    parser = harness.parser(__doc__)
-    parser.add_argument("--patients", type=int, default=10_000)
-    parser.add_argument("--only", default="", help="the cases whose name has this text")
-    parser.add_argument("--child", help=argparse.SUPPRESS)
-    options, rows = harness.begin(parser), []
-    if options.child:
-        print(forecast_seconds(options.child, options.patients))
-        return
-    for case in (name for name in CASES if options.only in name):
-        command = [sys.executable, __file__, "--child", case, "--patients", options.patients]
-        *_, megabytes, output = harness.run_measured(command)
-        rows.append(
-            {"case": case, "CPU seconds": float(output.split()[-1]), "peak MB, with the fit": megabytes}
-        )
-    harness.show(rows)
+@cache
+def fitted(engine, curve, outcomes, covariates):
+    left, more = ", ".join(f"y{k}" for k in range(outcomes)), "".join(f" + x{j}" for j in range(covariates))
+    formula = f"{left} ~ age + arm + {curve}{more} + (1 + {curve} | id)"
+    return ENGINES[engine](formula, cohort(engine, 200, 10, outcomes, covariates))
 
+
+def forecast(result, past):
+    first = past.drop_duplicates("id")
+    rows = first.take(np.arange(len(first)).repeat(3)).assign(t=[10, 11, 12] * len(first))
+    return result.predict(rows, history=past, interval="observation", below=1)
+
+
+def crossing(result, past):
+    return result.crossing("t", history=past, below=0, end=15)
+
+
+def slopes(result, past):
+    return result.subject_slopes("t", history=past, below=0)
+
+
+def case(size, engine, ask=forecast, *, visits=5, curve=LINE, outcomes=1, covariates=0):
+    """With visits=None, the size counts the visits of four patients."""
+
+    def prepare(n):
+        result = fitted(engine, curve, outcomes, covariates)
+        past = cohort(engine, *((n, visits) if visits else (4, n)), outcomes, covariates)
+
+        def work():
+            assert ask(result, past).probability.between(0, 1).all()
+
+        return work
+
+    return size, prepare
+
+
+CASES = {
+    "gaussian fit": case(1000, "gaussian"),
+    "skew-t residuals": case(1000, "skew-t"),
+    "MoSTST, random spline, 11 visits": case(200, "MoSTST", visits=11, curve=SPLINE),
+    "binomial fit": case(1000, "binomial"),
+    "negbin fit": case(200, "negbin"),
+    "own slopes, binomial fit": case(200, "binomial", slopes),
+    "crossing times, gaussian fit": case(500, "gaussian", crossing),
+    "2 visits, gaussian": case(20_000, "gaussian", visits=2),
+}
+for name in ("gaussian", "skew-t", "binomial"):
+    many = 100 if name == "gaussian" else 1
+    CASES[f"4 patients, {name}, by visits"] = case(500, name, visits=None)
+    CASES[f"8 outcomes, {name}"] = case(5 * many, name, outcomes=8)
+    CASES[f"100 covariates, {name}"] = case(20 * many, name, covariates=100)
 
 if __name__ == "__main__":
-    main()
+    harness.growth(__doc__, CASES)
