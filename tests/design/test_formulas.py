@@ -137,6 +137,7 @@ def test_terms_are_found_however_spelled(visits):
         ("y ~ y + (1 | id)", "both sides"),
         ("y ~ id + (1 | id)", "only stand after a bar"),
         ("y ~ t:offset(x) + (1 | id)", "interaction"),
+        ("y ~ t - offset(x) + (1 | id)", "only be added"),
         ("y ~ nss(t) + (1 | id)", "Did you mean 'ns'"),
         ("y ~ ns(t, dof=3) + (1 | id)", "dof"),
         ("y ~ ns(t, df=2.5) + (1 | id)", "whole number"),

@@ -161,6 +161,8 @@ class _Expansion:
             return []
         if not factor.variables:
             raise FormulaError(f"{factor.label} is not a term. Put arithmetic inside I(), as in I(t / 12).")
+        if sign < 0 and _is_offset((factor,)):  # R would add it, and removing it would lose it without a word
+            raise FormulaError("offset() can only be added. Put the minus inside, as in offset(-x).")
         return [self.factors.setdefault(factor, 1 << len(self.factors))]
 
 
