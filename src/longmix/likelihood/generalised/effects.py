@@ -3,10 +3,10 @@
 import numpy as np
 
 from longmix.generate import matrix_root
-from longmix.likelihood.generalised.exact import precisions
 from longmix.likelihood.generalised.sampling import Noise, last_accepted
 from longmix.likelihood.generalised.stacks import applied, cholesky, identity, invert_lower, times
 from longmix.likelihood.generalised.subject import Subject, weigh_proposals
+from longmix.likelihood.normal.patterns import precisions
 from longmix.model import Model, Parameters
 from longmix.numerics.arrays import Floats, Ints
 from longmix.numerics.lanes import product, transposed
@@ -40,7 +40,8 @@ class _Subjects:
         self._others = [k for k, family in enumerate(model.families) if not family.normal]
         seen, self._pattern = np.unique(panel.observed[self._normal].T, axis=0, return_inverse=True)
         residuals = parameters.residuals.scale[:, self._normal][:, :, self._normal]
-        self._precisions = [precisions(own[None], residuals)[0] for own in seen]
+        tables = [precisions(seen.copy(), own.copy(), 0.0)[0] for own in residuals if self._normal]
+        self._precisions = np.stack(tables, axis=-1) if tables else ()
         self._logistic = np.array([model.families[k].logistic for k in self._others])
         self._by_row, self._by_lane = map(np.array, zip(*map(self._terms, self._others), strict=True))
 

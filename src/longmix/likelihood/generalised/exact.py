@@ -16,8 +16,10 @@ from longmix.likelihood.generalised.stacks import (
     totals,
 )
 from longmix.likelihood.generalised.update import Scores, Update, Values
-from longmix.numerics.arrays import Bools, Floats
+from longmix.likelihood.normal.patterns import precisions
+from longmix.numerics.arrays import Floats
 from longmix.numerics.lanes import mixed, product, transposed
+from longmix.numerics.special import LOG_2PI
 
 
 class Exact:
@@ -26,8 +28,8 @@ class Exact:
     def __init__(self, visits: Visits, values: Values) -> None:
         self._visits, self._size = visits, len(values.factor)
         self._loadings = values.loadings[visits.which, None]
-        table, log_dets = precisions(visits.seen, values.residuals[block(visits.which, visits.which)])
-        self._precision = table.take(visits.pattern, axis=2)
+        table, log_dets = precisions(visits.seen, values.residuals[block(visits.which, visits.which)], 0.0)
+        self._precision = table.transpose(1, 2, 0).take(visits.pattern, axis=2)
         marginal = np.array(
             [own.y - values.coefficients[own.coefficients] @ own.x for own in visits.outcomes]
         )
@@ -40,6 +42,7 @@ class Exact:
         residuals = marginal - self._loadings * self._predictors(self.mean)
         self._pull = applied(self._precision, residuals)
         self.update = Update(self._gathered(self._pull), information, product(spread, spread))
+        log_dets += LOG_2PI * visits.seen.sum(axis=1)
         by_row = (self._pull * residuals).sum(axis=0) + log_dets.take(visits.pattern)
         squares = totals(by_row, visits.starts) + np.square(white).sum(axis=0)
         self.loglik = -0.5 * squares - np.log(root.diagonal()).sum(axis=1)
@@ -98,11 +101,3 @@ class Exact:
                 )
                 out[k, m] = out[m, k] = (one.z * turned).sum(axis=0)
         return out
-
-
-def precisions(seen: Bools, covariance: Floats) -> tuple[Floats, Floats]:
-    """For each pattern or covariance: the precision of what is seen, among zeros, and log det(2 pi covariance)."""
-    both = seen[:, :, None] & seen[:, None]
-    filled = np.where(both, covariance, np.eye(seen.shape[1]))
-    log_dets = np.linalg.slogdet(filled)[1] + seen.sum(axis=1) * np.log(2 * np.pi)
-    return (np.linalg.inv(filled) * both).transpose(1, 2, 0), log_dets
