@@ -1,5 +1,8 @@
 """Fit seeded hard cases of every family and structure, and try to beat each fit from other starts.
 
+A refusal, or a warning that the integration did not settle, is checked against a likelihood computed without the
+engine. Verdicts in capitals are failures.
+
 python validation/families_convergence.py [--cases 300] [--first 0]
 """
 
@@ -26,4 +29,4 @@ if __name__ == "__main__":
         if verdict != "converged":
             print(seed, verdict, detail, flush=True)
     print(dict(tally), f"in {time.process_time() - start:.0f} s")
-    sys.exit(bool(tally["NOT converged"] or tally["beaten"]))
+    sys.exit(not set(tally) <= {"converged", "warned", "rightly refused"})

@@ -1,7 +1,7 @@
 """Seeded hard cases: few subjects, zero and huge variances, perfect correlations, gaps and wild units."""
 
 import numpy as np
-from generalised.oracle import cohort, joint
+from generalised.oracle import binary_profile, cohort, joint
 from scipy.optimize import minimize
 
 from longmix import LongmixError
@@ -45,13 +45,31 @@ def attempt(seed, restarts, quadrature=None):
     try:
         estimate = fit_likelihood(prepare(formula, data, **options), quadrature=quadrature)
     except LongmixError as error:
-        return "refused", f"{choices} {error}"
+        verdict = (
+            "rightly refused" if has_no_maximum(formula, data, options, str(error)) else "WRONGLY refused"
+        )
+        return verdict, f"{choices} {error}"
     detail = f"{formula} {options} {choices} {estimate.integration}"
     if not estimate.optimum.converged:
         return "NOT converged", detail
     if (gain := best_gain(estimate.solution.peak, restarts)) > 0.01:
-        return "beaten", f"by {gain:.3f} {detail}"
-    return "converged" if quadrature or estimate.integration.moved < 0.1 else "unsettled", detail
+        return "BEATEN", f"by {gain:.3f} {detail}"
+    if quadrature or estimate.integration.moved < 0.1:
+        return "converged", detail
+    if has_no_maximum(formula, data, options):
+        return "WRONGLY fitted", detail
+    return "warned" if any("did not settle" in text for text in estimate.warnings) else "NOT warned", detail
+
+
+def has_no_maximum(formula, data, options, message=None):
+    """Whether a binary outcome, one that the message names if there is one, is likeliest with boundless effects."""
+    random = formula[formula.index("(") + 1 : formula.rindex("|")]
+    for name, family in options["family"].items():
+        if family == "binomial" and (message is None or repr(name) in message):
+            heights = binary_profile(data, name, random, [1, 3, 10, 30, 100])
+            if heights[-1] > heights.max() - 0.01:
+                return True
+    return False
 
 
 def best_gain(peak, restarts):

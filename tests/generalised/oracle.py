@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pandas as pd
-from scipy import special, stats
+from scipy import optimize, special, stats
 
 
 def outcome(family, eta, rng, dispersion=4.0):
@@ -73,6 +73,34 @@ def posterior_on_grid(panel, layout, parameters, i, points=61):
             noise = stats.multivariate_normal(cov=parameters.residuals.scale[np.ix_(normal, normal)])
             logs += noise.logpdf(np.transpose(residuals))
     return b, logs
+
+
+def binary_profile(data, name, random, sds):
+    """The best log-likelihood of `name` ~ arm + t alone, with its effects' root mean square SD held at each of `sds`.
+
+    It averages over fixed draws from the effects' own distribution, so it holds however large they are.
+    """
+    data = data.dropna(subset=name)
+    x = np.array([np.ones(len(data)), data["arm"], data["t"] / data["t"].max()]) * (
+        2 * data[name].to_numpy() - 1
+    )
+    z, first = x[[0, 2] if "t" in random else [0]], np.flatnonzero(data["id"].diff() != 0)
+    free = np.eye(len(z), dtype=bool) if "|" in random else np.tri(len(z), dtype=bool)
+    draws = special.ndtri(stats.qmc.Sobol(len(z), seed=0).random(2048))
+
+    def loss(values, sd):
+        factor = np.zeros(free.shape)
+        factor[free] = values[3:]
+        spread = factor.T @ z
+        eta = sd * (values[:3] @ x + draws @ spread / np.sqrt(np.square(spread).sum(axis=0).mean()))
+        logs = np.add.reduceat(special.log_expit(eta), first, axis=1)
+        return -special.logsumexp(logs, axis=0, b=1 / len(draws)).sum()
+
+    values, heights = np.concatenate([np.zeros(3), np.eye(len(z))[free]]), []
+    for sd in sds:
+        found = optimize.minimize(loss, values, (sd,), "L-BFGS-B", options={"ftol": 1e-6})
+        values, heights = found.x, [*heights, -found.fun]
+    return np.array(heights)
 
 
 def loglik(panel, layout, parameters, points=61):

@@ -2,7 +2,7 @@ import warnings
 
 import numpy as np
 import pytest
-from generalised.oracle import cohort, joint
+from generalised.oracle import binary_profile, cohort, joint
 
 import longmix
 from longmix import LongmixWarning, ModelError
@@ -141,6 +141,14 @@ def reached_a_stage():
 def test_an_outcome_that_never_changes_back_is_refused(formula, quadrature):
     with pytest.raises(ModelError, match=r"Separation within subjects.*'y0'.*time-to-event"):
         longmix.fit(formula, reached_a_stage(), family={"y0": "binomial"}, quadrature=quadrature)
+
+
+@pytest.mark.parametrize("quadrature", [None, 1])
+def test_effects_that_predict_all_but_one_visit_are_refused(quadrature):
+    data = cohort(54, ["binomial"], subjects=10, visits=3, sd=0.3, slope_sd=1, missing=0.2)
+    assert (np.diff(binary_profile(data, "y0", "1 + t", [3, 10, 100])) > 0.1).all()
+    with pytest.raises(ModelError, match="Separation within subjects"):
+        longmix.fit("y0 ~ arm + t + (1 + t | id)", data, family="binomial", quadrature=quadrature)
 
 
 def test_one_subject_who_changes_back_gives_a_fit_and_a_resample_without_them_fails():

@@ -8,9 +8,10 @@ from longmix.covariance import Layout
 from longmix.likelihood import chart
 from longmix.likelihood.generalised.climb import Peak
 from longmix.likelihood.generalised.deviance import FLOOR
-from longmix.numerics.arrays import Bools
+from longmix.numerics.arrays import Bools, Floats
 
 _VAST = 5.0  # an SD of the effects, on the logit scale, beside which the logistic noise is a tenth of the variance
+_BOUNDLESS = 20.0
 
 
 def null_columns(peak: Peak) -> Bools:
@@ -50,17 +51,27 @@ def bounded(peak: Peak) -> bool:
 
 
 def separated_by_effects(peak: Peak, layout: Layout) -> list[int]:
-    """Binomial outcomes of which vast effects predict every value. Their variance and coefficients grow together."""
+    """Binomial outcomes of which vast effects predict every value. Their variance and coefficients grow together.
+
+    Effects can cancel at one time, such as the first visit. If they are boundless elsewhere, misses there do not count.
+    """
     if layout.common and not layout.scaled:  # the other outcomes fix the variance
         return []
+    missed, missed_by_vast, variance, count = _misses(peak)
+    complete = (missed == 0) & (variance > _VAST**2 * count)
+    return np.flatnonzero(complete | (missed_by_vast == 0) & (variance > _BOUNDLESS**2 * count)).tolist()
+
+
+def _misses(peak: Peak) -> Floats:
+    """(4, outcomes): values that the modes miss, those of them with vast effects, the summed variance, and values."""
     deviance, values = peak.deviance, peak.deviance.values(peak.state.position)
-    missed, variance, count = np.zeros((3, len(values.loadings)))
+    sums = np.zeros((4, len(values.loadings)))
     for batch, guess in zip(deviance.batches, peak.state.guesses, strict=True):
         cells = batch.cells
         for own, place in zip(cells.outcomes, cells.places, strict=True):
             if own.family.link == "logit" and guess is not None:
                 k, weights = own.outcome, deviance.weights[batch.subjects][cells.owner[place]]
-                missed[k] += weights @ (own.y != own.trials * (guess.t[place] > 0))
-                variance[k] += np.square(values.loadings[k] * values.factor.T @ cells.z[:, place]).sum()
-                count[k] += len(own.y)
-    return np.flatnonzero((missed == 0) & (variance > _VAST**2 * count)).tolist()
+                missed = weights * (own.y != own.trials * (guess.t[place] > 0))
+                variance = np.square(values.loadings[k] * values.factor.T @ cells.z[:, place]).sum(axis=0)
+                sums[:, k] += missed.sum(), missed @ (variance > _VAST**2), variance.sum(), len(own.y)
+    return sums

@@ -125,8 +125,8 @@ def _require_maximum(peak: Peak, layout: Layout, names: Sequence[str]) -> None:
         )
     if ordered := separated_by_effects(peak, layout):
         raise ModelError(
-            f"Separation within subjects: with each subject's own effects, the terms predict every value of "
-            f"{listed(repr(names[k]) for k in ordered)} perfectly, so the estimates grow without limit. An outcome "
-            "that never changes back, such as having reached a stage, needs a time-to-event analysis. Otherwise, "
-            "try fewer random terms."
+            f"Separation within subjects: with each subject's own effects, the terms predict the values of "
+            f"{listed(repr(names[k]) for k in ordered)} perfectly, so the estimates are infinite or too large to "
+            "compute. An outcome that never changes back, such as having reached a stage, needs a time-to-event "
+            "analysis. Otherwise, try fewer random terms."
         )
