@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 from joint_distribution import draw_prior, small_target
+from scipy import stats
 
-from longmix.mcmc.moves import collapsed
+from longmix.mcmc.moves import anchor, collapsed
 from longmix.mcmc.moves.information import weigh_rows
 from longmix.mcmc.moves.marginal import marginalise
 from longmix.mcmc.state import _refer_to_level
@@ -60,3 +61,18 @@ def test_updating_that_likelihood_equals_computing_it_again(running):
     fresh, (i, j) = marginalise(walker.pointer, pointer), np.tril_indices(3)
     np.testing.assert_allclose(updated.precision[i + 1, j + 1], fresh.precision[i + 1, j + 1], atol=1e-10)
     np.testing.assert_allclose(updated.score[1:], fresh.score[1:], atol=1e-10)
+
+
+def test_the_odds_of_a_mirrored_noise_are_the_ratio_of_its_densities(running):
+    target, walker = running
+    residuals, expected = walker.chain.residuals, np.zeros(target.panel.n_subjects)
+    for row, seen in enumerate(residuals.seen.T > 0):
+        density = stats.multivariate_normal(
+            cov=residuals.scale[np.ix_(seen, seen)] / residuals.weights[0, row]
+        )
+        noise = residuals.noise[:, row]
+        expected[target.rows.subject[row]] += density.logpdf((noise * [1, -1])[seen]) - density.logpdf(
+            noise[seen]
+        )
+    assert np.abs(expected).max() > 0.1
+    np.testing.assert_allclose(anchor._mirror_log_odds(walker.pointer, 1), expected, atol=1e-9)

@@ -4,6 +4,7 @@ from longmix.mcmc.moves.anchor import move_anchored
 from longmix.mcmc.moves.block import draw_block
 from longmix.mcmc.moves.collapsed import move_collapsed_skew
 from longmix.mcmc.moves.columns import walk_columns
+from longmix.mcmc.moves.exchange import exchange_halves
 from longmix.mcmc.moves.information import refresh_noise, weigh_rows, weigh_subjects
 from longmix.mcmc.moves.jump import jump_effects
 from longmix.mcmc.moves.loadings import move_loadings
@@ -23,6 +24,8 @@ OPENING: list[Move] = [(refresh_noise, RESIDUALS)]
 
 def choose_moves(target: Target, chain: Chain) -> list[Move]:
     effects, residuals, scaled = target.model.effects, target.model.residuals, target.model.layout.scaled
+    anchored = skewed(residuals) and not scaled and (chain.anchors >= 0).any()
+    entangled = skewed(effects) and any(len(block) > 1 for block in target.model.layout.effect_blocks)
     plan = [
         (jump_effects, EFFECTS, (chain.mode_counts > 1).any()),
         (weigh_subjects if target.stored_products else weigh_rows, RESIDUALS, True),
@@ -33,8 +36,10 @@ def choose_moves(target: Target, chain: Chain) -> list[Move]:
         (refresh_noise, RESIDUALS, True),
         (shift_effects, EFFECTS, skewed(residuals)),
         (refresh_noise, RESIDUALS, skewed(residuals)),
-        (move_anchored, RESIDUALS, skewed(residuals) and not scaled and (chain.anchors >= 0).any()),
+        (exchange_halves, EFFECTS, entangled and anchored),
+        (move_anchored, RESIDUALS, anchored),
         (move_loadings, EFFECTS, scaled),
+        (exchange_halves, EFFECTS, entangled),
         (move_skew, EFFECTS, skewed(effects)),
         (draw_scale, EFFECTS, True),
         (move_tails, EFFECTS, heavy(effects)),

@@ -1,4 +1,7 @@
-"""Special functions, written without branches or library calls so that loops over them vectorise."""
+"""Special functions, written without branches or library calls so that loops over them vectorise.
+
+A long formula runs twice as fast in several short loops, since the processor can then overlap more elements.
+"""
 
 import math
 from typing import Any
@@ -12,6 +15,7 @@ from longmix.numerics.jit import Function, kernel
 
 LOG_2PI = math.log(2 * math.pi)
 _LOG_2 = math.log(2)
+_RUN = 512  # this many mantissas, each under 2, have a finite product
 _SQRT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 _EXP = np.array([1 / math.factorial(n) for n in range(11, -1, -1)])
 _ATANH = np.array([2 / n for n in range(17, 0, -2)])
@@ -48,10 +52,10 @@ def exp(x: float) -> float:
     """To 13 digits for x up to 700. Below -700 it stays at exp(-700)."""
     x = max(x, -700.0)
     power = np.floor(x / _LOG_2 + 0.5)
-    rest, total = x - power * _LOG_2, 0.0
-    for j in range(12):
-        total = total * rest + _EXP[j]
-    return total * _reinterpret((int(power) + 1023) << 52)
+    rest, odd, even = x - power * _LOG_2, _EXP[0], _EXP[1]
+    for j in range(1, 6):  # two short chains of products run side by side
+        odd, even = odd * (rest * rest) + _EXP[2 * j], even * (rest * rest) + _EXP[2 * j + 1]
+    return (odd * rest + even) * _reinterpret((int(power) + 1023) << 52)
 
 
 @inlined
@@ -66,32 +70,62 @@ def log(x: float) -> float:
     return total * ratio + power * _LOG_2
 
 
+@kernel
+def sum_logs(values: Floats) -> float:
+    """Of finite values, or NaN unless all are positive. Their mantissas are multiplied, and their exponents added."""
+    total = 0.0
+    for first in range(0, len(values), _RUN):
+        run, product, powers, positive = values[first : first + _RUN], 1.0, 0, 0
+        for i in range(len(run)):
+            bits = _reinterpret(run[i])
+            power = (bits >> 52) - 1023
+            product *= _reinterpret(bits - (power << 52))
+            powers += power
+            positive += run[i] > 0
+        total += math.log(product) + powers * _LOG_2 if positive == len(run) else math.nan
+    return total
+
+
 @inlined
 def scaled_normal_tail(x: float) -> float:
     """Phi(-x) exp(x^2 / 2), for x >= 0."""
-    inverse, total = 1 / (x + 5), 0.0
-    for j in range(18):
-        total = total * (1 - 10 * inverse) + _TAIL[j]
-    return total * inverse
+    inverse, odd, even = 1 / (x + 5), _TAIL[0], _TAIL[1]
+    ratio = 1 - 10 * inverse
+    for j in range(1, 9):
+        odd, even = odd * (ratio * ratio) + _TAIL[2 * j], even * (ratio * ratio) + _TAIL[2 * j + 1]
+    return (odd * ratio + even) * inverse
+
+
+@inlined
+def split_normal_cdf(x: float) -> tuple[float, float]:
+    """Phi(x) as a factor and an exponent, neither of which underflows. The exponent is 0 for x >= 0."""
+    tail, exponent = scaled_normal_tail(abs(x)), -0.5 * x * x
+    upper = 1 - tail * exp(max(exponent, -50.0))
+    return tail if x < 0 else upper, exponent if x < 0 else 0.0
 
 
 @inlined
 def log_normal_cdf(x: float) -> float:
     """log Phi(x) for finite x, to 1e-12 and as far into the lower tail as floats go."""
-    tail, exponent = scaled_normal_tail(abs(x)), -0.5 * x * x
-    upper = 1 - tail * exp(max(exponent, -50.0))
-    return log(tail if x < 0 else upper) + (exponent if x < 0 else 0.0)
+    factor, exponent = split_normal_cdf(x)
+    return log(factor) + exponent
 
 
-@inlined
-def normal_tail_quantile(log_p: float) -> float:
+@kernel
+def normal_tail_quantiles(log_p: Floats) -> Floats:
     """The x >= 0 with log Phi(-x) = log_p: a rational guess, then one step of Halley's method."""
-    r = math.sqrt(-2 * log_p)
-    x = r - (2.515517 + r * (0.802853 + r * 0.010328)) / (1 + r * (1.432788 + r * (0.189269 + r * 0.001308)))
-    tail = scaled_normal_tail(x)
-    excess = log(tail) - 0.5 * x * x - log_p
-    mills = tail * math.sqrt(2 * math.pi)
-    return x + excess * mills / (1 + 0.5 * excess * (1 - x * mills))
+    x, tails = np.empty(len(log_p)), np.empty(len(log_p))
+    for i in range(len(x)):
+        r = math.sqrt(-2 * log_p[i])
+        x[i] = r - (2.515517 + r * (0.802853 + r * 0.010328)) / (
+            1 + r * (1.432788 + r * (0.189269 + r * 0.001308))
+        )
+    for i in range(len(x)):
+        tails[i] = scaled_normal_tail(x[i])
+    for i in range(len(x)):
+        excess, mills = log(tails[i]) - 0.5 * x[i] * x[i] - log_p[i], tails[i] * math.sqrt(2 * math.pi)
+        x[i] += excess * mills / (1 + 0.5 * excess * (1 - x[i] * mills))
+    return x
 
 
 @kernel

@@ -13,7 +13,8 @@ from longmix.mcmc.marginal.records import CDF_TERMS, Lanes, Terms
 from longmix.numerics.arrays import Floats
 from longmix.numerics.jit import kernel
 from longmix.numerics.special import exp, log, log_normal_cdf
-from longmix.numerics.variates import normal_above, uniforms
+from longmix.numerics.variates import normals_above, uniforms
+from longmix.numerics.vectors import assign
 
 
 @kernel
@@ -136,9 +137,8 @@ def _condition(log_p: Floats, factor: Floats, means: Floats, root: Floats, cube:
         for s in range(n):
             bound[s] /= factor[a * size + a, s]
             log_p[s] += log_normal_cdf(-bound[s])
-        uniform = cube[a * n :]
-        for s in range(n if a < size - 1 else 0):
-            drawn[a, s] = normal_above(bound[s], uniform[s])
+        if a < size - 1:
+            assign(drawn[a], normals_above(bound, cube[a * n :]), 1.0)
 
 
 @kernel
@@ -151,13 +151,13 @@ def _draw_weight(
     is a cubed normal (Wilson and Hilferty), which the ratio makes exact.
     """
     size, n = means.shape
-    outside = np.zeros(n)
+    outside, normals = np.zeros(n), normals_above(np.full(n, -9.0), uniform)
     for a in range(size):
         for s in range(n):
             outside[s] = max(outside[s], -means[a, s])
     for s in range(n):
         shape, rate, extra = 0.5 * (df[s] + size), 0.5 * (df[s] + distance[s]), 0.5 * outside[s] ** 2
-        normal, mode = normal_above(-9.0, uniform[s]), shape - 1 / 3
+        normal, mode = normals[s], shape - 1 / 3
         cubed = max(1 + normal / math.sqrt(9 * mode), 1e-5) ** 3
         weight = mode * cubed / (rate + extra)
         log_p[s] = mode * (log(cubed) - cubed + 1) + 0.5 * normal * normal

@@ -1,84 +1,107 @@
 """Moves for residuals that are almost pure half-normals, so that their edge pins the effects and the scales.
 
 All standardised noise is held, and the residuals' half-normals take up each change. That would soon push one
-below zero, so each subject's intercept is integrated out: it moves them all together, between two walls.
+below zero, so each subject's intercept is integrated out.
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
-from longmix.mcmc.moves.level import refresh_precision, root_log_prior, skew_log_prior
+from longmix.mcmc.moves.intercepts import Line, draw_intercepts, intercept_line, log_masses
+from longmix.mcmc.moves.level import (
+    SHARP,
+    is_sharp,
+    refresh_precision,
+    root_log_prior,
+    score,
+    skew_log_prior,
+    unit_precision,
+)
 from longmix.mcmc.moves.metropolis import accept, propose, tune
-from longmix.mcmc.moves.shift import half_shares, pull, stiffness
 from longmix.mcmc.state import Chain, LevelState
 from longmix.numerics.arrays import Floats
 from longmix.numerics.cholesky import cholesky
 from longmix.numerics.jit import kernel
-from longmix.numerics.special import exp, log, log_normal_cdf, skew_mean
-from longmix.numerics.variates import normal_between, uniforms
-from longmix.numerics.vectors import (
-    Slots,
-    add,
-    add_to_rows,
-    add_to_subjects,
-    assign,
-    scaled,
-    times,
-)
+from longmix.numerics.special import exp, log, skew_mean
+from longmix.numerics.variates import uniforms
+from longmix.numerics.vectors import add, add_product, add_to_rows, add_to_subjects, assign, dot, scaled
 
-_SHARP = 0.25  # the scale over the skew, below which these moves pay
-_FAR = 1e30
-
-
-class _Line(NamedTuple):
-    """The density of a common rise in one subject's half-normals, which its intercept pays for."""
-
-    slots: Slots
-    weights: Floats  # (rows,) zero in a missing cell
-    slope: Floats  # (subjects,) of minus the log density at no rise, from the effects alone
-    root: Floats  # of its whole curvature
-    lower: Floats  # the walls from the intercept's own half-normal
-    upper: Floats
+_STEPS = 4
 
 
 @kernel
 def move_anchored(chain: Chain, residuals: LevelState, rng: Generator) -> None:
     for k in range(len(chain.y)):
-        if chain.anchors[k] < 0 or math.sqrt(residuals.scale[k, k]) > _SHARP * abs(residuals.skew[k]):
+        if chain.anchors[k] < 0 or not is_sharp(residuals, k):
             continue
-        line, halves = _line(chain, k), residuals.halves[k]
-        current = _log_density(line, halves, halves, 0.0)
-        for _ in range(3):
-            current = _move_residual_scale(chain, line, k, current, rng)
+        line = intercept_line(chain, k)
+        _move_residual_scale(chain, line, k, rng)
+        current = _log_density(chain, line, k, residuals.halves[k], 0.0)
         for a in range(len(chain.z)):
             if chain.z_outcome[a] == k and chain.z_effect[a] != chain.anchors[k]:
                 current = _move_effect(chain, line, a, current, rng)
-        _draw_intercepts(chain, line, k, rng)
+        draw_intercepts(chain, line, k, rng)
 
 
 @kernel
-def _move_residual_scale(chain: Chain, line: _Line, k: int, current: float, rng: Generator) -> float:
-    level = chain.residuals
-    sd, skew, steps = math.sqrt(level.scale[k, k]), level.skew[k], level.anchor_steps[k]
-    factor = abs(1 + propose(steps[k], rng) * skew / sd)
-    scale, log_ratio = _add_row(level, k, k, factor - 1)
-    proposed = _log_density(line, level.halves[k], level.noise[k], (1 - factor) / skew)
-    accepted = accept(proposed - current + log_ratio - math.log(factor), rng) and factor * sd <= _SHARP * abs(
-        skew
-    )
-    steps[k] = tune(chain, steps[k], accepted)
-    if not accepted:
-        return current
-    add(level.halves[k], level.noise[k], (1 - factor) / skew)
-    _apply_row(level, k, k, factor - 1, scale)
-    return proposed
+def _move_residual_scale(chain: Chain, line: Line, k: int, rng: Generator) -> None:
+    """The sign of each subject's noise is summed out too, which cancels its first-order pull on the scale."""
+    level, odds = chain.residuals, _mirror_log_odds(chain, k)
+    unit, steps = abs(level.skew[k]) / math.sqrt(level.scale[k, k]), level.anchor_steps[k]
+    factor = 1.0
+    current, mirrored = _either_sign(level, line, k, factor, odds)
+    for _ in range(_STEPS):
+        trial = abs(factor + propose(steps[k], rng) * unit)
+        proposed, shares = _either_sign(level, line, k, trial, odds)
+        accepted = accept(proposed - current, rng) and trial <= SHARP * unit
+        steps[k] = tune(chain, steps[k], accepted)
+        if accepted:
+            factor, current, mirrored = trial, proposed, shares
+    signs = uniforms(len(odds), rng)
+    for i in range(len(signs)):
+        signs[i] = -1.0 if signs[i] < mirrored[i] else 1.0
+    noise, signed = level.noise[k], np.zeros(len(level.pattern))
+    add_to_rows(chain.slots, signed, noise, signs, 1.0)
+    add(level.halves[k], noise, 1 / level.skew[k])
+    add(level.halves[k], signed, -factor / level.skew[k])
+    assign(noise, signed, 1.0)
+    _apply_row(level, k, k, factor - 1, _add_row(level, k, k, factor - 1)[0])
 
 
 @kernel
-def _move_effect(chain: Chain, line: _Line, link: int, current: float, rng: Generator) -> float:
+def _mirror_log_odds(chain: Chain, k: int) -> Floats:
+    """(subjects,) what the other outcomes' noise says for a change in the sign of this one's."""
+    level, out = chain.residuals, np.zeros(len(chain.mode_counts))
+    if len(chain.y) > 1:
+        others = score(level, k)
+        add_product(others, unit_precision(level, level.precision, k, k), level.noise[k], -1.0)
+        add_to_subjects(chain.slots, out, others, level.noise[k], 2.0)
+    return out
+
+
+@kernel
+def _either_sign(level: LevelState, line: Line, k: int, factor: float, odds: Floats) -> tuple[float, Floats]:
+    """The log density of a factor on noise k, and each subject's chance that it is mirrored."""
+    halves, noise, skew = level.halves[k], level.noise[k], level.skew[k]
+    same = log_masses(line, halves, noise, (1 - factor) / skew)
+    mirrored = log_masses(line, halves, noise, (1 + factor) / skew)
+    total = _add_row(level, k, k, factor - 1)[1] - math.log(factor)
+    for i in range(len(same)):
+        mirror = mirrored[i] + odds[i]
+        both = max(same[i], mirror) + log(1 + exp(-abs(same[i] - mirror)))
+        total, mirrored[i] = total + both, exp(mirror - both)
+    return total, mirrored
+
+
+@kernel
+def _log_density(chain: Chain, line: Line, k: int, speeds: Floats, step: float) -> float:
+    return dot(log_masses(line, chain.residuals.halves[k], speeds, step), chain.effects.seen[0])
+
+
+@kernel
+def _move_effect(chain: Chain, line: Line, link: int, current: float, rng: Generator) -> float:
     """Add to an effect a multiple of each noise in its block but the intercept's, then of its half-normal."""
     level, k, a, size = chain.effects, chain.z_outcome[link], chain.z_effect[link], len(chain.effects.block)
     halves, steps = chain.residuals.halves[k], level.anchor_steps[a]
@@ -98,7 +121,7 @@ def _move_effect(chain: Chain, line: _Line, link: int, current: float, rng: Gene
             )
         speeds = np.zeros(len(halves))
         add_to_rows(chain.slots, speeds, chain.z[link], source, -1 / chain.residuals.skew[k])
-        proposed = _log_density(line, halves, speeds, step)
+        proposed = _log_density(chain, line, k, speeds, step)
         accepted = accept(proposed - current + log_ratio, rng)
         steps[j] = tune(chain, steps[j], accepted)
         if accepted:
@@ -128,64 +151,3 @@ def _apply_row(level: LevelState, k: int, j: int, step: float, scale: Floats) ->
     add(level.noise[k], level.noise[j], step)
     assign(level.scale.ravel(), scale.ravel(), 1.0)
     refresh_precision(level)
-
-
-@kernel
-def _line(chain: Chain, k: int) -> _Line:
-    effects, residuals, a = chain.effects, chain.residuals, chain.anchors[k]
-    shares, skew, seen = half_shares(effects), residuals.skew[k], residuals.seen[k]
-    weights = times(residuals.weights[residuals.block[k]], seen, 1.0)
-    root = scaled(effects.weights[effects.block[a]], skew * skew * stiffness(effects, shares)[0, a, a])
-    add_to_subjects(chain.slots, root, weights, seen, 1.0)
-    speed, halves = -skew * shares[a], effects.halves[a]
-    lower, upper = np.empty(len(root)), np.empty(len(root))
-    for i in range(len(root)):
-        root[i] = math.sqrt(root[i])
-        lower[i] = -halves[i] / speed if speed > 0 else -_FAR
-        upper[i] = -halves[i] / speed if speed < 0 else _FAR
-    return _Line(chain.slots, weights, scaled(pull(effects, shares, a), -skew), root, lower, upper)
-
-
-@kernel
-def _conditional(line: _Line, halves: Floats, speeds: Floats, step: float) -> tuple[float, Floats, Floats]:
-    """After a step: the half-normals' energy, and each subject's slope and lower wall."""
-    slots, weights, energy = line.slots, line.weights, 0.0
-    slope, lower = scaled(line.slope, 1.0), scaled(line.lower, 1.0)
-    for j in range(len(slots) - 1):
-        first = slots[j]
-        for i in range(slots[j + 1] - first):
-            half, weight = halves[first + i] + step * speeds[first + i], weights[first + i]
-            energy += weight * half * half
-            slope[i] += weight * half
-            lower[i] = max(lower[i], -half if weight > 0 else -_FAR)
-    return energy / 2, slope, lower
-
-
-@kernel
-def _log_density(line: _Line, halves: Floats, speeds: Floats, step: float) -> float:
-    energy, slope, lower = _conditional(line, halves, speeds, step)
-    root, upper, total = line.root, line.upper, 0.0
-    for i in range(len(root)):
-        centre = slope[i] / root[i]
-        a, b = lower[i] * root[i] + centre, upper[i] * root[i] + centre
-        near, far = log_normal_cdf(min(b, -a)), log_normal_cdf(min(a, -b))
-        mass = near + log(max(1 - exp(min(far - near, 0.0)), 1e-300))
-        total += centre * centre / 2 + (mass if a < b else -_FAR)
-    return total - energy
-
-
-@kernel
-def _draw_intercepts(chain: Chain, line: _Line, k: int, rng: Generator) -> None:
-    effects, residuals, a = chain.effects, chain.residuals, chain.anchors[k]
-    halves, share, root, upper = residuals.halves[k], half_shares(effects)[a], line.root, line.upper
-    _, slope, lower = _conditional(line, halves, halves, 0.0)
-    rises = uniforms(len(root), rng)
-    for i in range(len(root)):
-        centre = slope[i] / root[i]
-        rises[i] = (
-            normal_between(lower[i] * root[i] + centre, upper[i] * root[i] + centre, rises[i]) - centre
-        ) / root[i]
-    add_to_rows(chain.slots, halves, residuals.seen[k], rises, 1.0)
-    assign(halves, times(halves, residuals.seen[k], 1.0), 1.0)
-    add(effects.halves[a], rises, -residuals.skew[k] * share)
-    add(effects.noise[a], rises, -residuals.skew[k] * (1 - share * effects.skew[a]))

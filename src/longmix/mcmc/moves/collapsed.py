@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.random import Generator
 
+from longmix.mcmc.moves.level import may_rest
 from longmix.mcmc.moves.marginal import Marginal, marginalise
 from longmix.mcmc.moves.shape import reshape
 from longmix.mcmc.state import Chain, LevelState
@@ -13,6 +14,8 @@ from longmix.numerics.vectors import add, add_product, times
 
 @kernel
 def move_collapsed_skew(chain: Chain, effects: LevelState, rng: Generator) -> None:
+    if may_rest(chain.residuals, rng):
+        return
     marginal = marginalise(chain, effects)
     for k in range(len(effects.skew)):
         rise, variance = times(effects.noise[k], effects.seen[k], 1.0), effects.scale[k, k]

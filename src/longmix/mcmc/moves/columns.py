@@ -9,14 +9,14 @@ import math
 import numpy as np
 from numpy.random import Generator
 
-from longmix.mcmc.moves.level import refresh_precision, root_log_prior
+from longmix.mcmc.moves.level import may_rest, refresh_precision, root_log_prior
 from longmix.mcmc.moves.marginal import Marginal, marginalise
 from longmix.mcmc.moves.metropolis import accept, propose, tune
 from longmix.mcmc.state import Chain, LevelState
 from longmix.numerics.arrays import Floats
 from longmix.numerics.cholesky import cholesky, invert_lower
 from longmix.numerics.jit import kernel
-from longmix.numerics.special import log
+from longmix.numerics.special import sum_logs
 from longmix.numerics.vectors import add, add_product, assign, dot, scaled, times
 
 _STEPS = 6
@@ -24,6 +24,8 @@ _STEPS = 6
 
 @kernel
 def walk_columns(chain: Chain, effects: LevelState, rng: Generator) -> None:
+    if may_rest(chain.residuals, rng):
+        return
     marginal = marginalise(chain, effects)
     axes = _axes(chain, effects, marginal.precision)
     for k in range(len(axes)):
@@ -87,9 +89,9 @@ def _log_density(effects: LevelState, marginal: Marginal, k: int, column: Floats
         add(pull, score[a], column[a])
         for b in range(a + 1):
             add(stiffness, precision[a, b], column[a] * column[b] * (2 if b < a else 1))
-    total = 0.0
+    total = -sum_logs(stiffness)
     for i in range(len(weights)):
-        total += pull[i] * pull[i] / stiffness[i] - log(stiffness[i])
+        total += pull[i] * pull[i] / stiffness[i]
     jacobian = effects.scale_prior[k, 2] * math.log(abs(column[k]))
     return total / 2 + root_log_prior(effects, cholesky(scale)) + jacobian
 

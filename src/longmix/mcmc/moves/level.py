@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numpy.random import Generator
 
 from longmix.mcmc.state import Chain, LevelState
 from longmix.numerics.arrays import Floats
@@ -10,6 +11,9 @@ from longmix.numerics.cholesky import cholesky, inverse_from
 from longmix.numerics.jit import kernel
 from longmix.numerics.special import skew_mean
 from longmix.numerics.vectors import add_product, assign, dot
+
+SHARP = 0.25  # a residual scale under this share of its skew gives the residuals a sharp edge
+_RESTING = 2 / 3
 
 
 @kernel
@@ -21,6 +25,20 @@ def values(level: LevelState, k: int) -> Floats:
     for i in range(len(out)):
         out[i] = skew * (halves[i] - centre) + noise[i]
     return out
+
+
+@kernel
+def is_sharp(level: LevelState, k: int) -> bool:
+    return math.sqrt(level.scale[k, k]) <= SHARP * abs(level.skew[k])
+
+
+@kernel
+def may_rest(residuals: LevelState, rng: Generator) -> bool:
+    """Sharp residuals' half-normals pin the effects, so the moves that integrate those out need not run each time."""
+    for k in range(len(residuals.skew)):
+        if not is_sharp(residuals, k):
+            return False
+    return rng.random() < _RESTING
 
 
 @kernel

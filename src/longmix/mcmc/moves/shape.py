@@ -21,8 +21,8 @@ from longmix.mcmc.moves.metropolis import accept, propose, tune
 from longmix.mcmc.state import Chain, LevelState
 from longmix.numerics.arrays import Floats
 from longmix.numerics.jit import kernel
-from longmix.numerics.special import log, log_normal_cdf, skew_mean
-from longmix.numerics.variates import normal_above, uniforms
+from longmix.numerics.special import skew_mean, split_normal_cdf, sum_logs
+from longmix.numerics.variates import normals_above, uniforms
 from longmix.numerics.vectors import add, add_product, assign, dot
 
 _SKEW, _SD, _SLOPES = 0, 1, 2  # places in a point; the lifts follow the slopes
@@ -160,12 +160,17 @@ def _follow(level: LevelState, k: int, evidence: _Evidence, point: Floats, trial
 def _log_density(evidence: _Evidence, point: Floats) -> float:
     values, _, extra = evidence
     skew, variance, total = point[_SKEW], point[_SD] * point[_SD], 0.0
+    leans, squares = np.empty(len(values)), np.empty(len(values))  # of each density's factor
     for i in range(len(values)):
         noise = variance + extra[i]
-        spread = noise + skew * skew
-        standard = values[i] / math.sqrt(spread * noise)
-        total += log_normal_cdf(skew * standard) - (standard * standard * noise + log(spread)) / 2
-    return total
+        inverse = 1 / math.sqrt((noise + skew * skew) * noise)
+        leans[i], squares[i] = skew * values[i] * inverse, noise * inverse * inverse
+        total -= values[i] * values[i] * squares[i] / 2
+    for i in range(len(values)):
+        factor, exponent = split_normal_cdf(leans[i])
+        squares[i] *= factor * factor
+        total += exponent
+    return total + sum_logs(squares) / 2
 
 
 @kernel
@@ -195,11 +200,15 @@ def _coefficients(chain: Chain, level: LevelState, point: Floats) -> Floats:
 def _redraw_halves(level: LevelState, k: int, evidence: _Evidence, point: Floats, rng: Generator) -> None:
     """The noise makes up the difference, so that the outcomes stay as they are."""
     values, roots, extra = evidence
-    skew, variance, drawn = point[_SKEW], point[_SD] * point[_SD], uniforms(len(values), rng)
+    skew, variance = point[_SKEW], point[_SD] * point[_SD]
+    sds, lowers = np.empty(len(values)), np.empty(len(values))
     for i in range(len(values)):
-        sd = math.sqrt((variance + extra[i]) / (variance + extra[i] + skew * skew))
-        lower = -skew * values[i] * sd / (variance + extra[i])
-        drawn[i] = (normal_above(lower, drawn[i]) - lower) * sd / roots[i]
+        own = variance + extra[i]
+        inverse = 1 / math.sqrt(own * (own + skew * skew))
+        sds[i], lowers[i] = own * inverse, -skew * values[i] * inverse
+    drawn = normals_above(lowers, uniforms(len(values), rng))
+    for i in range(len(values)):
+        drawn[i] = (drawn[i] - lowers[i]) * sds[i] / roots[i]
     old, centre = level.skew[k], skew_mean(level.df[level.block[k]])
     noise, halves, seen = level.noise[k], level.halves[k], level.seen[k]
     for i in range(len(values)):

@@ -15,7 +15,7 @@ from longmix.mcmc.state import Chain, LevelState
 from longmix.numerics.arrays import Floats
 from longmix.numerics.cholesky import factor_stack, solve_stack, solve_stack_transposed
 from longmix.numerics.jit import kernel
-from longmix.numerics.variates import normal_between, uniforms
+from longmix.numerics.variates import normals_between, uniforms
 from longmix.numerics.vectors import Slots, add, add_product, add_to_rows, times
 
 _HALF_VARIANCE = 1 - 2 / math.pi
@@ -93,13 +93,10 @@ def _slide(
             z = chain.z[a] if len(residuals.patterns) == 1 else times(chain.z[a], residuals.seen[k], 1.0)
             add_to_rows(slots, speeds[k], z, line[effect], -residual_shares[k] * chain.loadings[k])
     for k in range(len(speeds)):
-        _limit(slots, limits, speeds[k], residuals.halves[k], 1.0)
+        limit(slots, limits, speeds[k], residuals.halves[k], 1.0)
     for a in range(len(line) * effects.skewed):
-        _limit(effects.owners, limits, line[a], effects.halves[a], shares[a])
-    steps = uniforms(len(means), rng)
-    for i in range(len(steps)):
-        lower, upper = -1 / (limits[0, i] + 1e-50), 1 / (limits[1, i] + 1e-50)
-        steps[i] = means[i] + normal_between(lower - means[i], upper - means[i], steps[i])
+        limit(effects.owners, limits, line[a], effects.halves[a], shares[a])
+    steps = draw_within(limits, means, rng)
     for k in range(len(speeds)):
         add_to_rows(slots, residuals.halves[k], speeds[k], steps, 1.0)
     for a in range(len(line)):
@@ -108,7 +105,18 @@ def _slide(
 
 
 @kernel
-def _limit(slots: Slots, limits: Floats, speeds: Floats, halves: Floats, factor: float) -> None:
+def draw_within(limits: Floats, means: Floats, rng: Generator) -> Floats:
+    """Normal steps of variance 1, as far as `limit` allows. This uses up the limits."""
+    lowers, uppers = limits[0], limits[1]
+    for i in range(len(means)):
+        lowers[i], uppers[i] = -1 / (lowers[i] + 1e-50) - means[i], 1 / (uppers[i] + 1e-50) - means[i]
+    steps = normals_between(lowers, uppers, uniforms(len(means), rng))
+    add(steps, means, 1.0)
+    return steps
+
+
+@kernel
+def limit(slots: Slots, limits: Floats, speeds: Floats, halves: Floats, factor: float) -> None:
     """Track the reciprocals of how far each subject can go, backwards and forwards, with no half below 0."""
     backwards, forwards = limits[0], limits[1]
     for j in range(len(slots) - 1):

@@ -19,6 +19,7 @@ from longmix.mcmc.state import Chain, LevelState
 from longmix.numerics.arrays import Floats
 from longmix.numerics.jit import kernel
 from longmix.numerics.special import log, skew_mean
+from longmix.numerics.variates import gammas
 from longmix.numerics.vectors import add, add_to_subjects, assign
 
 _STEPS = 4
@@ -144,8 +145,11 @@ def _squares(level: LevelState, block: int) -> _Squares:
 @kernel
 def _draw_weights(level: LevelState, block: int, rates: Floats, rng: Generator) -> None:
     weights, cells, slots = level.weights[block], level.cells[block], level.owners
-    df, terms = level.df[block], 1.0 + level.skewed
+    df, terms, shapes = level.df[block], 1.0 + level.skewed, np.empty(len(rates))
     for i in range(len(rates)):
-        weights[i] = rng.standard_gamma((df + terms * cells[i]) / 2) / rates[i]
+        shapes[i] = (df + terms * cells[i]) / 2
+    drawn = gammas(shapes, rng)
+    for i in range(len(rates)):
+        weights[i] = drawn[i] / rates[i]
     for j in range(1, len(slots) - 1):
         assign(weights[slots[j] : slots[j + 1]], weights, 1.0)
