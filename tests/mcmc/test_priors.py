@@ -25,7 +25,8 @@ def table(*arguments, **options):
 def test_the_automatic_priors_are_the_standardised_ones_in_the_datas_units():
     chosen, sd = priors("auto"), DATA.a.std(ddof=0)
     found = {name: np.array([prior.values for prior in own]) for name, own in chosen.choices.items()}
-    slopes = [[0, 10 * sd / DATA[name].std(ddof=0)] for name in ("age", "t")]
+    apart = np.sqrt(1 - DATA.age.corr(DATA.t) ** 2)
+    slopes = [[0, 10 * sd / DATA[name].std(ddof=0) / apart] for name in ("age", "t")]
     np.testing.assert_allclose(found["coefficient"], [[DATA.a.mean(), 10 * sd], *slopes])
     np.testing.assert_allclose(chosen.centring[0], [1, DATA.age.mean(), DATA.t.mean()])
     np.testing.assert_allclose(found["effect_scale"], [[2, 2.5 * sd], [2, 2.5 * sd / np.sqrt(3.5)]])

@@ -12,6 +12,7 @@ from numbers import Real
 from longmix.errors import ModelError, listed, require_choice, whole
 from longmix.likelihood.normal import maximise
 from longmix.mcmc.chains import Report, Settings, run_chains
+from longmix.mcmc.population import skewed
 from longmix.mcmc.priors import choose_priors
 from longmix.mcmc.target import Target
 from longmix.model import DISTRIBUTIONS, TAILS
@@ -42,7 +43,7 @@ def estimate_posterior(
     with _progress_line(progress) as report:
         drawn = run_chains(target, fit.parameters, settings, report)
     drawn = replace(drawn, run=replace(drawn.run, asked=_asked(settings, priors)))
-    parts = replace(problem, model=target.model).parts()
+    parts = replace(problem, model=target.model).parts(warnings=_remote_skews(problem, target))
     return PosteriorEstimate(**parts, draws=drawn, priors=target.priors.table)
 
 
@@ -65,6 +66,17 @@ def pose_target(
         "residual": [(name, "") for name in problem.names],
     }
     return Target(problem.panel, model, choose_priors(priors, problem.panel, model, labels))
+
+
+def _remote_skews(problem: Problem, target: Target) -> tuple[str, ...]:
+    pairs = zip(problem.effect_labels, target.priors.units.remote, strict=True)
+    terms = dict.fromkeys(term for (_, term), remote in pairs if remote)
+    if not (terms and skewed(target.model.effects)):
+        return ()
+    return (
+        f"The skewed random intercept is a subject's level at a value of 0 for {listed(terms)}, far outside the data. "
+        "That distorts the skews, and can shrink the slopes' variance. Measure from a value near the first visits.",
+    )
 
 
 def _settings(

@@ -23,6 +23,7 @@ _KINDS = {
     "df": ("gamma", "exponential"),
 }
 _CENTRED = "An automatic prior on an intercept is for the mean with the covariates at their means."
+_MOVED = "An automatic prior on a random intercept is for where its slopes' columns come nearest to 0."
 _HUANG_WAND = "Half-t priors on the scales of one block stand for Huang and Wand's prior on its matrix."
 _LOADINGS = "The loadings are in units of each outcome's SD."
 _SQUARED = "Inverse Wishart and inverse gamma priors are for the squared scale."
@@ -47,6 +48,7 @@ class Prior:
 class Priors:
     choices: Choices
     centring: Floats  # (coefficients, coefficients) the combinations that the coefficients' priors are for
+    effect_centring: Floats  # (effects, effects) the same for the effects
     units: Units
     table: tuple[Prior, ...]
 
@@ -59,24 +61,34 @@ def choose_priors(
     base = overrides.pop("base", "auto")
     require_choice("priors", base, PRESETS)
     units = measure(panel, model.layout)
-    choices = _automatic(units) if base == "auto" else _paper(units, model)
-    centring = units.centring.copy() if base == "auto" else np.eye(len(units.centring))
+    choices = _automatic(units, model) if base == "auto" else _paper(units, model)
+    centrings = {
+        "coefficient": _centring(units.centring, base == "auto"),
+        "effect_scale": _centring(units.effect_centring, base == "auto" and not skewed(model.effects)),
+    }
     found = [(*_locate(key, labels), key, text) for key, text in overrides.items()]
     found.sort(key=lambda item: (-len(item[1]), item[2] not in _PARAMETERS))  # narrowest last
     for parameter, places, key, text in found:
         prior = parse(key, text, _KINDS[parameter.rpartition("_")[2]])
         for place in places:
             choices[parameter][place] = prior
-        if parameter == "coefficient":
-            centring[places] = np.eye(len(centring))[places]
+        if parameter in centrings:
+            centrings[parameter][places] = np.eye(len(centrings[parameter]))[places]
     _require_coherent(choices, model, labels)
-    return Priors(choices, centring, units, _table(choices, centring, model, labels))
+    table = _table(choices, centrings, model, labels)
+    return Priors(choices, centrings["coefficient"], centrings["effect_scale"], units, table)
 
 
-def _automatic(units: Units) -> Choices:
+def _centring(matrix: Floats, used: bool) -> Floats:
+    return matrix.copy() if used else np.eye(len(matrix))
+
+
+def _automatic(units: Units, model: Model) -> Choices:
+    """Centring skewed effects would change the model, so their intercepts' priors are widened instead."""
+    effects = np.linalg.norm(_centring(units.effect_centring, skewed(model.effects)) * units.effects, axis=1)
     pairs = zip(units.coefficient_centres, units.coefficients, strict=True)
     choices = {"coefficient": [Distribution("normal", (centre, 10 * unit)) for centre, unit in pairs]}
-    for level, scales in (("effect", units.effects), ("residual", units.outcomes)):
+    for level, scales in (("effect", effects), ("residual", units.outcomes)):
         choices[f"{level}_scale"] = [Distribution("half-t", (2, 2.5 * unit)) for unit in scales]
         choices[f"{level}_skew"] = [Distribution("normal", (0, 2.5 * unit)) for unit in scales]
         choices[f"{level}_df"] = [Distribution("gamma", (2, 0.1), 2)] * len(scales)
@@ -153,19 +165,21 @@ def _require_matrix_prior(parameter: str, priors: list[Distribution], members: s
 
 
 def _table(
-    choices: Choices, centring: Floats, model: Model, labels: Mapping[str, Sequence[Label]]
+    choices: Choices, centrings: dict[str, Floats], model: Model, labels: Mapping[str, Sequence[Label]]
 ) -> tuple[Prior, ...]:
-    rows = []
-    for label, prior, row in zip(labels["coefficient"], choices["coefficient"], centring, strict=True):
-        note = _CENTRED if np.count_nonzero(row) > 1 else ""
-        rows.append(Prior("coefficient", _name(label, model), str(prior), note))
+    moved = {(name, k) for name, own in centrings.items() for k in np.flatnonzero((own != 0).sum(axis=1) > 1)}
+    rows = [
+        Prior("coefficient", _name(label, model), str(prior), _CENTRED * (("coefficient", k) in moved))
+        for k, (label, prior) in enumerate(zip(labels["coefficient"], choices["coefficient"], strict=True))
+    ]
     for level, shape in (("effect", model.effects), ("residual", model.residuals)):
         for kind in ["scale", *["skew"] * skewed(shape), *["df"] * heavy(shape)]:
             for block in _blocks(model)[level]:
                 for members in [block] if kind == "df" else [(k,) for k in block]:
                     name = ", ".join(_name(labels[level][k], model) for k in members)
                     prior = choices[f"{level}_{kind}"][members[0]]
-                    rows.append(Prior(f"{level}_{kind}", name, str(prior), _note(prior, len(block))))
+                    note = _MOVED if (f"{level}_{kind}", members[0]) in moved else _note(prior, len(block))
+                    rows.append(Prior(f"{level}_{kind}", name, str(prior), note))
     if model.layout.scaled:
         rows.append(Prior("loading", "all", "uniform on the unit sphere", _LOADINGS))
     return tuple(rows)

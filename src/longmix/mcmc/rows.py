@@ -29,14 +29,18 @@ class Rows:
     basis: Floats
 
 
-def arrange_rows(panel: Panel, compress: bool) -> Rows:
-    """With `compress`, a subject's many visits are replaced by a few rows that have the same cross-products."""
+def arrange_rows(panel: Panel, z_origins: Floats, compress: bool) -> Rows:
+    """Each random column is measured from its origin.
+
+    With `compress`, a subject's many visits are replaced by a few rows that have the same cross-products.
+    """
     x, x_first, origin, basis = _orthonormalise(panel)
     fitted = [
         origin[span] @ panel.x[columns]
         for span, columns in zip(panel.coefficient_slices, panel.fixed, strict=True)
     ]
     table = np.vstack([np.nan_to_num(panel.response - fitted), x, panel.x[np.concatenate(panel.random)]])
+    table[len(table) - len(z_origins) :] -= z_origins[:, None]
     patterns, pattern = _patterns(panel.observed)
     subject, counts = panel.subject_of_row, np.ones(len(pattern))
     if compress:

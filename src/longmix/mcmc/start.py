@@ -18,8 +18,9 @@ def scatter(target: Target, fit: Parameters, rng: Generator) -> Parameters:
     """The coefficients are drawn afresh in the first sweep, so they need no scattering."""
     model, layout, units = target.model, target.model.layout, target.priors.units
     length = np.linalg.norm(fit.loadings / units.loadings) if layout.scaled else 1.0
-    floors = _floors(fit, units)
-    effects = _scatter_level(fit.effects.scale * length**2 + floors, layout.effect_blocks, model.effects, rng)
+    centring = target.priors.effect_centring
+    covariance = centring @ fit.effects.scale @ centring.T * length**2 + _floors(fit, units)
+    effects = _scatter_level(covariance, layout.effect_blocks, model.effects, rng)
     residuals = _scatter_level(fit.residuals.scale, layout.residual_blocks, model.residuals, rng)
     return replace(
         fit,

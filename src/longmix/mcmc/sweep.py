@@ -31,6 +31,11 @@ class Tally(NamedTuple):
     residual_weights: Floats  # (blocks, rows)
     kept: Floats  # (capacity, effects, subjects)
     reference: int  # the outcome whose loading the effects are multiplied by
+    uncentring: Floats  # (effects, effects) from the chain's effects to the model's
+
+    @property
+    def sums(self) -> tuple[Floats, ...]:
+        return self[:6]
 
 
 def link(moves: Sequence[Move], reference: Any) -> Ints:
@@ -98,20 +103,26 @@ def run_draws(
             _add_to_tally(chain, tally)
         if draw % stride == 0:
             for a in range(len(tally.effects)):
-                assign(
-                    tally.kept[draw // stride, a], values(chain.effects, a), chain.loadings[tally.reference]
-                )
+                assign(tally.kept[draw // stride, a], _effect(chain, tally, a), 1.0)
+
+
+@kernel
+def _effect(chain: Chain, tally: Tally, a: int) -> Floats:
+    out = np.zeros(tally.effects.shape[1])
+    for b in range(len(tally.effects)):
+        if tally.uncentring[a, b] != 0:
+            add(out, values(chain.effects, b), tally.uncentring[a, b] * chain.loadings[tally.reference])
+    return out
 
 
 @kernel
 def _add_to_tally(chain: Chain, tally: Tally) -> None:
-    loading = chain.loadings[tally.reference]
     tally.totals[0] += 1
     tally.totals[1] += _deviance(chain.residuals)
     for a in range(len(tally.effects)):
-        effect = values(chain.effects, a)
-        add(tally.effects[a], effect, loading)
-        add_product(tally.squares[a], effect, effect, loading * loading)
+        effect = _effect(chain, tally, a)
+        add(tally.effects[a], effect, 1.0)
+        add_product(tally.squares[a], effect, effect, 1.0)
     add(tally.effect_weights.ravel(), chain.effects.weights.ravel(), 1.0)
     add(tally.noise.ravel(), chain.residuals.noise.ravel(), 1.0)
     add(tally.residual_weights.ravel(), chain.residuals.weights.ravel(), 1.0)

@@ -43,7 +43,11 @@ class Target:
 
     @cached_property
     def rows(self) -> Rows:
-        return arrange_rows(self.panel, compress=not (self.visit_weights or skewed(self.model.residuals)))
+        origins = self.priors.effect_centring.sum(
+            axis=0, where=~np.eye(self.model.layout.n_effects, dtype=bool)
+        )
+        compress = not (self.visit_weights or skewed(self.model.residuals))
+        return arrange_rows(self.panel, origins[np.concatenate(self.model.layout.coordinates)], compress)
 
     def new_chain(self, start: Parameters) -> Chain:
         """A chain at these parameters. Its effects are 0, and its residuals' noise is not yet computed."""
@@ -69,7 +73,7 @@ class Target:
         )
 
     def parameters(self, vectors: Floats) -> Parameters:
-        """From chains' vectors of parameters, with any leading axes."""
+        """From chains' vectors of parameters, with any leading axes. The effects are centred as in their prior."""
         coefficients, loadings, *rest = self._split(vectors)
         blocks = self._shared_effects["block"], self._shared_residuals["block"]
         levels = [

@@ -5,15 +5,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from longmix.covariance import Layout
-from longmix.numerics.arrays import Floats
+from longmix.numerics.arrays import Bools, Floats
 from longmix.panel import Panel
+
+_REMOTE = 3.0  # a column this many of its sizes from 0 makes its effect nearly collinear with the intercept
 
 
 @dataclass(frozen=True, eq=False)
 class Units:
     outcomes: Floats  # (outcomes,) their SDs; one for all under "shared"
     loadings: Floats  # (outcomes,) each SD over the pooled one; free loadings, in these units, have length 1
-    effects: Floats  # (effects,)
+    effects: Floats  # (effects,) once centred
+    effect_centring: (
+        Floats  # (effects, effects) moves each intercept to where its slopes' columns are nearest to 0
+    )
+    remote: Bools  # (effects,) whether that is a long way
     coefficients: Floats  # (coefficients,)
     coefficient_centres: Floats  # an outcome's mean for its intercept; 0 for the rest
     centring: Floats  # (coefficients, coefficients) moves each intercept to the means of its covariates
@@ -23,26 +29,46 @@ def measure(panel: Panel, layout: Layout) -> Units:
     own = np.nanstd(panel.response, axis=1)
     pooled = float(np.sqrt(np.mean(own**2)))
     outcomes = np.full(len(own), pooled) if layout.structure == "shared" else own
-    effects = np.zeros(layout.n_effects)
-    for k, (entries, columns) in enumerate(zip(layout.coordinates, panel.random, strict=True)):
-        rows = slice(None) if layout.common else panel.observed[k]
-        effects[list(entries)] = (pooled if layout.scaled else outcomes[k]) / _size(panel.x[columns][:, rows])
-    return Units(outcomes, own / pooled, effects, *_coefficient_units(panel, outcomes))
+    reach = np.full(len(own), pooled) if layout.scaled else outcomes
+    return Units(
+        outcomes, own / pooled, *_effect_units(panel, layout, reach), *_coefficient_units(panel, outcomes)
+    )
+
+
+def _effect_units(panel: Panel, layout: Layout, outcomes: Floats) -> tuple[Floats, Floats, Bools]:
+    units, centring = np.zeros(layout.n_effects), np.eye(layout.n_effects)
+    remote = np.zeros(layout.n_effects, dtype=bool)
+    for k, entries in enumerate(layout.coordinates):
+        columns = panel.x[panel.random[k]][:, slice(None) if layout.common else panel.observed[k]]
+        intercepts = [a for a, column in zip(entries, columns, strict=True) if (column == 1).all()]
+        for a, column in zip(entries, columns, strict=True):
+            origin = 0.0
+            if intercepts and np.ptp(column) and _go_together(layout, intercepts[0], a):
+                origin = centring[intercepts[0], a] = np.clip(0.0, column.min(), column.max())
+            size = np.sqrt(np.mean((column - origin) ** 2))
+            units[a], remote[a] = outcomes[k] / size, abs(origin) > _REMOTE * size
+    return units, centring, remote
+
+
+def _go_together(layout: Layout, a: int, b: int) -> bool:
+    """Whether two effects have the same block and the same outcomes, so that mixing them changes no model."""
+    return all((a in group) == (b in group) for group in (*layout.effect_blocks, *layout.coordinates))
 
 
 def _coefficient_units(panel: Panel, outcomes: Floats) -> tuple[Floats, Floats, Floats]:
-    """Centring needs an intercept. Without one it would change the model, so sizes are taken about zero."""
+    """A column's size is that of the part which the others leave unexplained.
+
+    No curve with the outcome's SD then has a coefficient over 1, however much its terms cancel. Centring needs an
+    intercept. Without one it would change the model, so the outcome's size is taken about zero.
+    """
     size = sum(map(len, panel.fixed))
     units, centres, centring = np.empty(size), np.zeros(size), np.eye(size)
     for k, span in enumerate(panel.coefficient_slices):
         x, y = panel.x[panel.fixed[k]][:, panel.observed[k]], panel.response[k, panel.observed[k]]
+        sizes = 1 / np.linalg.norm(np.linalg.inv(panel.triangles[k][:-1, :-1]), axis=1) / np.sqrt(len(y))
         if len(x) and (x[0] == 1).all():
             centres[span.start], centring[span.start, span] = y.mean(), x.mean(axis=1)
-            units[span] = outcomes[k] / np.append(1.0, x[1:].std(axis=1))
+            units[span] = outcomes[k] / np.append(1.0, sizes[1:])
         else:
-            units[span] = np.hypot(outcomes[k], y.mean()) / _size(x)
+            units[span] = np.hypot(outcomes[k], y.mean()) / sizes
     return units, centres, centring
-
-
-def _size(columns: Floats) -> Floats:
-    return np.sqrt(np.mean(columns**2, axis=1))

@@ -8,7 +8,7 @@ from numpy.random import Generator
 from longmix.mcmc.draws import Latents
 from longmix.mcmc.modes import find_modes
 from longmix.mcmc.program import OPENING, choose_moves
-from longmix.mcmc.state import by_reference
+from longmix.mcmc.state import Chain, by_reference
 from longmix.mcmc.sweep import Tally, link, run_draws, run_sweeps, settle
 from longmix.mcmc.target import Target
 from longmix.model import Level, Parameters
@@ -26,19 +26,7 @@ class Walker:
         self.program = link(choose_moves(target, self.chain), self.pointer)
         self.signals = np.zeros(2, dtype=np.int64)  # sweeps so far, and whether to stop
         self.trace, self.stride = np.empty((0, len(self.chain.parameters))), 1
-        effects, residuals = self.chain.effects, self.chain.residuals
-        capacity = int(np.clip(_MOST_EFFECT_VALUES // effects.noise.size, 2, _MOST_EFFECT_DRAWS))
-        sums = (
-            np.zeros(2),
-            effects.noise,
-            effects.noise,
-            effects.weights,
-            residuals.noise,
-            residuals.weights,
-        )
-        self.tally = Tally._make(
-            [*map(np.zeros_like, sums), np.zeros((capacity, *effects.noise.shape)), reference]
-        )
+        self.tally = _new_tally(target, self.chain, reference)
         settle(self.pointer)
         run_sweeps(self.pointer, link(OPENING, self.pointer), 1, False, self.signals.copy(), rng)
         self.extend(0, 1)  # compiles here, where Ctrl-C is heard
@@ -59,8 +47,8 @@ class Walker:
     def warm_up(self, sweeps: int) -> None:
         """Discard all draws so far, and tune the steps. Halfway, look for subjects with several modes."""
         self.trace, self.stride = self.trace[:0], 1
-        for total in self.tally[:-2]:
-            np.asarray(total).fill(0.0)
+        for total in self.tally.sums:
+            total.fill(0.0)
         half = sweeps // 2
         run_sweeps(self.pointer, self.program, half, True, self.signals, self.rng, 0)
         if self.target.can_jump and half and not self.signals[1]:
@@ -95,11 +83,31 @@ class Walker:
         self.trace, self.stride = self.trace[::2], max(self.stride // 2, 1)
 
 
+def _new_tally(target: Target, chain: Chain, reference: int) -> Tally:
+    effects, residuals = chain.effects, chain.residuals
+    capacity = int(np.clip(_MOST_EFFECT_VALUES // effects.noise.size, 2, _MOST_EFFECT_DRAWS))
+    return Tally(
+        totals=np.zeros(2),
+        effects=np.zeros_like(effects.noise),
+        squares=np.zeros_like(effects.noise),
+        effect_weights=np.zeros_like(effects.weights),
+        noise=np.zeros_like(residuals.noise),
+        residual_weights=np.zeros_like(residuals.weights),
+        kept=np.zeros((capacity, *effects.noise.shape)),
+        reference=reference,
+        uncentring=2 * np.eye(len(effects.noise)) - target.priors.effect_centring,  # its exact inverse
+    )
+
+
 def gather_parameters(target: Target, walkers: list[Walker]) -> Parameters:
     """With leading axes (chains, draws), and the reference outcome's loading at 1."""
     raw = target.parameters(np.stack([walker.trace for walker in walkers]))
-    unit = raw.loadings[..., [walkers[0].tally.reference]]
-    effects = Level(raw.effects.scale * unit[..., None] ** 2, raw.effects.skew * unit, raw.effects.df)
+    tally = walkers[0].tally
+    unit, scale = (
+        raw.loadings[..., [tally.reference]],
+        tally.uncentring @ raw.effects.scale @ tally.uncentring.T,
+    )
+    effects = Level((scale + scale.mT) / 2 * unit[..., None] ** 2, raw.effects.skew * unit, raw.effects.df)
     return replace(raw, effects=effects, loadings=raw.loadings / unit).map(np.ascontiguousarray)
 
 
@@ -126,5 +134,5 @@ def gather_latents(target: Target, walkers: list[Walker], parameters: Parameters
 
 
 def _means(walkers: list[Walker]) -> list[Floats]:
-    sums = [np.sum(parts, axis=0) for parts in zip(*(walker.tally[:-2] for walker in walkers), strict=True)]
+    sums = [np.sum(parts, axis=0) for parts in zip(*(walker.tally.sums for walker in walkers), strict=True)]
     return [total / sums[0][0] for total in sums]
