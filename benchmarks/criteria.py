@@ -1,4 +1,7 @@
-"""The time and the error of a posterior's criteria, beside the time that sampling it took."""
+"""The time and the error of a posterior's criteria, beside the time that sampling it took.
+
+The simulated cohort comes at two sizes, to show the growth in subjects.
+"""
 
 import time
 
@@ -14,6 +17,7 @@ CASES = [
     ("skew_simulation.csv", SPLINE, BOTH | {"tails": "subject"}),
     ("leuven.csv", "gfr ~ age + sex + ns(years, df=3) + (1 + years | id)", {}),
 ]
+SIZES = (300, 3000)
 
 
 def measure(formula, data, options):
@@ -30,7 +34,11 @@ def measure(formula, data, options):
 if __name__ == "__main__":
     options = harness.begin(harness.parser(__doc__))
     longmix.sample("y ~ t + (1 | id)", longmix.simulate("skew", 20, seed=1), draws=50, **BOTH).criteria()
-    rows = []
+    simulated = "egfr ~ diabetes + hypertension + month + (1 + month | id)"
+    rows = [
+        {"data": f"{n:,} simulated subjects"} | measure(simulated, longmix.simulate("ckd", n, seed=1), {})
+        for n in SIZES
+    ]
     for name, formula, model in CASES:
         if (data := harness.load(options, name)) is not None:
             rows.append({"data": name} | measure(formula, data, model))

@@ -3,11 +3,13 @@
 The figure is the smallest bulk effective sample size over all population parameters, divided by the CPU time of
 all four chains, warm-up included. longmix is timed from the table to its converged posterior, with its default
 run length, over several seeds. PyMC's compiling and diagnostics are not timed. Neither is longmix's compiling.
+The script fails if a peer that converged has another posterior mean or spread for any parameter.
 
     python benchmarks/sampling.py --data DIR --pymc PYTHON
 """
 
 import json
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -28,9 +30,14 @@ CASES = [
     ("ckd189.csv", "MoNN", "auto", 5, (300, 700)),
     ("ckd189.csv", "MoNST", "auto", 5, (300, 700)),
     ("ckd189.csv", "MoSTST", "auto", 3, (300, 400)),
-    ("skew_simulation.csv", "MoSTST", "auto", 1, (50, 50)),
-    ("skew_simulation.csv", "MoSTST", "paper", 1, None),
+    ("skew_simulation.csv", "MoSTST", "auto", 3, (50, 50)),
+    ("skew_simulation.csv", "MoSTST", "paper", 3, None),
 ]
+
+PEER_RHAT, MOST_GAP = (
+    1.05,
+    4.5,
+)  # a short run that mixes passes the first; the second is in Monte Carlo errors
 
 
 def ours(data, formula, options, seeds):
@@ -75,12 +82,14 @@ def peer(python, estimate, priors, length):
 
 
 def against(rate, estimate, answer):
-    """The gap is the largest difference between the two posterior means, in Monte Carlo errors."""
+    """The gap is the largest difference between the two posteriors' means or spreads, in Monte Carlo errors."""
     from longmix.mcmc.diagnostics import ess_bulk, mcse, rhat
     from longmix.mcmc.population import population
 
     own, draws = population(estimate.draws.parameters, estimate.model), answer["draws"]
-    gaps = (own.mean(axis=(0, 1)) - draws.mean(axis=(0, 1))) / np.hypot(mcse(own), mcse(draws))
+    centre = own.mean(axis=(0, 1))
+    a, b = (np.concatenate([values, np.abs(values - centre)], axis=-1) for values in (own, draws))
+    gaps = (a.mean(axis=(0, 1)) - b.mean(axis=(0, 1))) / np.hypot(mcse(a), mcse(b))
     theirs = ess_bulk(draws).min() / answer["seconds"]
     return {
         "pymc": theirs,
@@ -89,6 +98,10 @@ def against(rate, estimate, answer):
         "gap": np.abs(gaps).max(),
         "ratio": rate / theirs,
     }
+
+
+def disagrees(row):
+    return row.get("pymc rhat", np.inf) < PEER_RHAT and not row["gap"] < MOST_GAP
 
 
 def main():
@@ -101,7 +114,7 @@ def main():
             continue
         for tails in ("subject", "visit")[: 1 if name == "MoNN" or not length else 2]:
             model = dict(zip(("effects", "residuals"), LEVELS[name], strict=True), tails=tails, priors=priors)
-            rate, seconds, estimate = ours(data, FORMULAS[file], model, seeds if tails == "subject" else 1)
+            rate, seconds, estimate = ours(data, FORMULAS[file], model, seeds)
             row = {
                 "data": file,
                 "model": name,
@@ -116,6 +129,8 @@ def main():
             rows.append(row)
     if rows:
         harness.show(rows)
+    if failed := [f"{row['data']} {row['model']}" for row in rows if disagrees(row)]:
+        sys.exit(f"PyMC converged to another posterior: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -18,6 +18,8 @@ PAPER = {
     "MoSNSN": ("skew-normal", "skew-normal"),
     "MoSTST": ("skew-t", "skew-t"),
 }
+REGISTRY = "egfr ~ diabetes + hypertension + month + (1 + month | id)"
+# A file, or a number of subjects to simulate, with about 7.5 visits each; and the arguments.
 CASES = {
     "framingham MoSTST": ("framingham.csv", [FORMULAS["framingham.csv"], *SKEW_T]),
     **{
@@ -33,7 +35,8 @@ CASES = {
         ["bilirubin, cholesterol ~ drug + year + (1 + year | id)", *SKEW_T, "--family", "lognormal"],
     ),
     "leuven MoNST": ("leuven.csv", ["gfr ~ age + sex + ns(years, df=3) + (1 + years | id)"]),
-    "registry MoNST": (None, ["egfr ~ diabetes + hypertension + month + (1 + month | id)"]),
+    "registry MoNST": (13_500, [REGISTRY]),
+    "large registry MoNST": (54_000, [REGISTRY]),
 }
 COLD = ("framingham MoSTST", "skew_simulation MoSTST")
 
@@ -58,16 +61,16 @@ def registry(folder, subjects):
 def main():
     parser = harness.parser(__doc__)
     parser.add_argument("words", nargs="*", help="run only the cases whose names hold one of these")
-    parser.add_argument("--subjects", type=int, default=13_500, help="in the simulated registry")
     parser.add_argument("--cold", action="store_true", help="also time two commands with nothing compiled")
     options, rows = harness.begin(parser, one_thread=False), []
-    for name, (file, arguments) in CASES.items():
-        if not any(word in name for word in options.words or [""]) or (
-            file and harness.load(options, file) is None
-        ):
+    for name, (source, arguments) in CASES.items():
+        simulated = isinstance(source, int)
+        if not any(word in name for word in options.words or [""]):
+            continue
+        if not simulated and harness.load(options, source) is None:
             continue
         with tempfile.TemporaryDirectory() as folder:
-            path = options.data / file if file else registry(Path(folder), options.subjects)
+            path = registry(Path(folder), source) if simulated else options.data / source
             rows.append(measure(name, path, arguments))
             if options.cold and name in COLD:
                 rows.append(measure(f"{name}, cold", path, arguments, {"NUMBA_CACHE_DIR": folder}))
