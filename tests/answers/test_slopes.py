@@ -167,3 +167,10 @@ def test_bad_questions_are_named(data, options, message):
     fit = longmix.fit("y ~ log(t + 1) + site + age + (1 | id)", data)
     with pytest.raises(LongmixError, match=message):
         fit.slopes(**{"time": "t", **options})
+
+
+def test_the_averages_list_the_values_of_groups_but_not_those_of_single_patients():
+    data = longmix.simulate("trial", 15, seed=1).eval("weight = 60 + 1.7 * id").eval("dose = id % 3")
+    fit = longmix.fit("egfr ~ weight + dose + years + (1 | id)", data)
+    assert fit.estimate.averages.values.keys() == {"dose", "years"}
+    assert fit.estimate.averages.values["dose"] == (0, 1, 2)

@@ -1,15 +1,17 @@
 """Words and tables, written once and shown in a terminal, a notebook or a report. Users' text stays text."""
 
 import html
-import math
 import textwrap
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import repeat
 
 import pandas as pd
 
 from longmix.errors import printable
 
 _WIDTH = 100
+_DECIMALS = {"df": 1, "df_denominator": 1, "rhat": 3}
 
 
 @dataclass(frozen=True)
@@ -52,35 +54,36 @@ class Document:
 
 def formatted(table: pd.DataFrame) -> pd.DataFrame:
     """Every cell as the text that a reader sees."""
-    return pd.DataFrame({name: [cell(value, name) for value in table[name]] for name in table}, dtype=object)
+    return pd.DataFrame({name: cell_texts(table[name]) for name in table}, dtype=object)
 
 
 def text_table(table: pd.DataFrame) -> str:
     columns = []
-    for name, cells in formatted(table).items():
-        texts = [printable(text) for text in (str(name), *cells)]
-        numeric = pd.api.types.is_numeric_dtype(table[name])
-        width = max(map(len, texts))
-        columns.append([text.rjust(width) if numeric else text.ljust(width) for text in texts])
+    for name, column in table.items():
+        numeric, cells = pd.api.types.is_numeric_dtype(column), cell_texts(column)
+        texts = [printable(str(name)), *(cells if numeric else map(printable, cells))]
+        columns.append(map(str.rjust if numeric else str.ljust, texts, repeat(max(map(len, texts)))))
     return "\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True))
 
 
-def cell(value: object, column: str) -> str:
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if pd.isna(value):
-        return ""
-    if not isinstance(value, float):
-        return str(value)
+def cell_texts(column: pd.Series) -> list[str]:
+    number = _number_format(str(column.name))
+    return [
+        "" if blank else number(value) if isinstance(value, float) else _words(value)
+        for value, blank in zip(column.tolist(), column.isna().tolist(), strict=True)
+    ]
+
+
+def _words(value: object) -> str:
+    return ("yes" if value else "no") if isinstance(value, bool) else str(value)
+
+
+def _number_format(column: str) -> Callable[[float], str]:
     if column == "p":
-        return "<0.0001" if value < 1e-4 else f"{value:.4f}"
-    if column in ("df", "df_denominator"):
-        return f"{value:.1f}"
-    if column == "rhat":
-        return f"{value:.3f}"
-    if column.startswith("ess") and math.isfinite(value):
-        return f"{value:.0f}"
-    return f"{value:.1f}" if 1e3 <= abs(value) < 1e10 else f"{value:.4g}"
+        return lambda value: "<0.0001" if value < 1e-4 else f"{value:.4f}"
+    if column in _DECIMALS or column.startswith("ess"):
+        return f"{{:.{_DECIMALS.get(column, 0)}f}}".format
+    return lambda value: f"{value:.1f}" if 1e3 <= abs(value) < 1e10 else f"{value:.4g}"
 
 
 def _wrap(text: str) -> str:

@@ -10,7 +10,7 @@ from longmix.design.records import Dataset
 from longmix.errors import ModelError, listed
 from longmix.fitting.likelihood import fit_likelihood
 from longmix.fitting.prepare import pose
-from longmix.results.document import Document, Section, cell
+from longmix.results.document import Document, Section, cell_texts
 from longmix.results.likelihood import LikelihoodEstimate
 from longmix.studies.cells import by_model, with_se
 from longmix.studies.nesting import aligned, ratio_test
@@ -147,4 +147,4 @@ def _effect_sections(
         arbitrary = [term in estimates[model].separated.get(outcome, ()) for model, term in places]
         cells = by_model(rows, rows["term"], np.where(arbitrary, "separated", with_se(rows)))
         yield Section(f"Effects on {outcome}: estimate (se)", cells, differing_links(estimates, outcome))
-        yield Section("Their p-values", by_model(rows, rows["term"], [cell(p, "p") for p in rows["p"]]))
+        yield Section("Their p-values", by_model(rows, rows["term"], cell_texts(rows["p"])))

@@ -50,27 +50,35 @@ class Cohort:
 
     def _fill_cells(self, rows: Ints) -> None:
         panel, size = self.panel, self.model.layout.n_effects
-        self.y, self.x = np.zeros(len(rows)), np.zeros((len(rows), panel.coefficient_slices[-1].stop))
         self.z = (self.member[:, None] == np.arange(size)).astype(float)
+        y, x = np.zeros(len(rows)), np.zeros((len(rows), panel.coefficient_slices[-1].stop))
         for k, coordinates in enumerate(self.model.layout.coordinates):
             cells = np.flatnonzero(self.member == size + k)
-            self.y[cells] = panel.response[k, rows[cells]]
-            self.x[cells, panel.coefficient_slices[k]] = panel.x[np.ix_(panel.fixed[k], rows[cells])].T
+            y[cells] = panel.response[k, rows[cells]]
+            x[cells, panel.coefficient_slices[k]] = panel.x[np.ix_(panel.fixed[k], rows[cells])].T
             self.z[cells[:, None], coordinates] = panel.x[np.ix_(panel.random[k], rows[cells])].T
+        # Times `Given.multipliers`, a cell's row is y - x beta + its member's centre.
+        self.columns = np.column_stack([y, -x, self.member[:, None] == np.arange(size + len(panel.y))])
 
 
 class Given:
     """A cohort under some draws of the parameters, which have one leading axis."""
 
     def __init__(self, cohort: Cohort, parameters: Parameters) -> None:
-        self.cohort, self.coefficients = cohort, _last(parameters.coefficients)
-        self.centres = _last(np.hstack([centre(parameters.effects), centre(parameters.residuals)]))
+        ones, centres = (
+            np.ones(len(parameters.coefficients)),
+            map(centre, (parameters.effects, parameters.residuals)),
+        )
+        self.cohort, self.multipliers = (
+            cohort,
+            _last(np.column_stack([ones, parameters.coefficients, *centres])),
+        )
         self.lanes = _lanes(cohort, parameters)
 
     def take(self, chosen: Ints) -> "Given":
         """These lanes, which may repeat."""
         given = copy(self)
-        given.coefficients, given.centres = self.coefficients.take(chosen, -1), self.centres.take(chosen, -1)
+        given.multipliers = self.multipliers.take(chosen, -1)
         own = {name: a.take(chosen, -1) for name, a in self.lanes._asdict().items() if a.ndim > 1}
         given.lanes = self.lanes._replace(**own)
         return given
@@ -80,8 +88,7 @@ class Given:
         first, last = cohort.subject_starts[subject : subject + 2]
         starts, group = cohort.starts[first : last + 1], cohort.group[first:last]
         cells, sizes = slice(starts[0], starts[-1]), starts[1:] - starts[:-1]
-        residual = self.centres[cohort.member[cells]]
-        residual += cohort.y[cells, None] - cohort.x[cells] @ self.coefficients
+        residual = cohort.columns[cells] @ self.multipliers
         counts = np.bincount(group, sizes, len(cohort.groups)).astype(float)
         # The errors of the estimated terms add up, so a subject with more of them needs each to be finer.
         repeats = min(max(math.isqrt(np.count_nonzero(sizes > 1) // 2), 1), _MOST_REPEATS)

@@ -20,7 +20,7 @@ _MOST_RETRIES, _FEW = 40, 6  # of lost draws, which are retried one by one if fe
 
 class Sampler:
     def __init__(self, given: Given) -> None:
-        lanes, self.n = given.lanes, given.coefficients.shape[1]
+        lanes, self.n = given.lanes, given.multipliers.shape[1]
         self.copies = -(-_FEWEST_LANES // self.n)
         self.given = given.take(np.tile(np.arange(self.n), self.copies))
         self.pilot = given.take(np.arange(_PILOT_LANES) * self.n // _PILOT_LANES)

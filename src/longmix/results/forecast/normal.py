@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from longmix.families import FAMILIES
 from longmix.generate import matrix_root
 from longmix.likelihood.normal.effects import Effects
 from longmix.model import Level, Model, Parameters
@@ -35,9 +36,13 @@ class NormalForecaster:
 
     def __init__(self, estimate: LikelihoodEstimate, parameters: Parameters, visits: Panel) -> None:
         self._estimate, self._parameters = estimate, parameters
-        effects = Effects(visits, estimate.model.layout)
-        *first, self._slope = effects.given(parameters[0])
-        others = (effects.given(parameters[d])[:2] for d in range(1, VARIANCE_DRAWS + 2))
+        *first, self._slope = Effects(visits, estimate.model.layout).given(parameters[0])
+        # The other draws share the coefficients, so they need only what those leave of the values.
+        effects = Effects(_less_fixed_part(visits, estimate.point.coefficients), estimate.model.layout)
+        others = (
+            effects.given(replace(parameters[d], coefficients=np.empty(0)))[:2]
+            for d in range(1, VARIANCE_DRAWS + 2)
+        )
         self._means, self._covariances = map(np.array, zip(first, *others, strict=True))
 
     def level(self, targets: Targets) -> Student:
@@ -83,6 +88,13 @@ class NormalForecaster:
         for z, entry in zip(targets.random.T, estimate.model.layout.coordinates[k], strict=True):
             gradient += estimate.point.loadings[k] * z[:, None] * self._slope[targets.owner, entry]
         return gradient
+
+
+def _less_fixed_part(panel: Panel, coefficients: Floats) -> Panel:
+    parts = zip(panel.coefficient_slices, panel.fixed, strict=True)
+    y = panel.response - [coefficients[own] @ panel.x[columns] for own, columns in parts]
+    none = tuple(columns[:0] for columns in panel.fixed)
+    return replace(panel, y=y, fixed=none, families=(FAMILIES["gaussian"],) * len(y), offset=None)
 
 
 def with_few_variances(parameters: Parameters) -> Parameters:

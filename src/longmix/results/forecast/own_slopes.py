@@ -1,7 +1,7 @@
 """Each subject's own slope, and the probability that it is steeper than a limit."""
 
 import warnings
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -11,14 +11,14 @@ import pandas as pd
 from longmix.errors import LongmixWarning, ModelError, listed
 from longmix.families import FAMILIES
 from longmix.kidney.stages import RAPID_LOSS
-from longmix.numerics.arrays import Floats, Ints
+from longmix.numerics.arrays import Ints
 from longmix.panel import Panel
 from longmix.results.estimate import Estimate
 from longmix.results.forecast import visits
 from longmix.results.forecast.paths import Paths
 from longmix.results.forecast.predict import INTERVAL
 from longmix.results.forecast.predictive import Sampled
-from longmix.results.forecast.sampled import SampledForecaster, Simulation
+from longmix.results.forecast.sampled import SampledForecaster, Simulation, has_closed_form
 from longmix.results.forecast.sweep import Columns, Forecaster, best_method, by_simulation, sweep
 from longmix.results.forecast.targets import Targets
 from longmix.results.forecast.thresholds import Each, Thresholds, is_transformed, thresholds
@@ -26,6 +26,20 @@ from longmix.results.population.slopes import with_scale
 from longmix.results.questions import chosen_outcomes, rate, window
 
 _AS_IT_IS = FAMILIES["gaussian"]
+
+
+@dataclass(frozen=True, eq=False)
+class _Window:
+    first: Panel  # a row for each subject, with the estimable columns
+    last: Panel
+    factor: float  # from a change to a slope
+    limits: Thresholds | None
+
+    def curved(self, k: int) -> bool:
+        """Whether the outcome has a limit, on a scale that is not its link's."""
+        return (
+            self.limits is not None and k in self.limits.limits and self.first.families[k].link != "identity"
+        )
 
 
 def subject_slopes(
@@ -48,23 +62,13 @@ def subject_slopes(
     paths = Paths.of(estimate, time, history)
     limits = thresholds(design, below, above, outcomes, Each.subject(paths.ids))
     first, last = (paths.panel(np.arange(len(paths.ids)), np.full((len(paths.ids), 1), t)) for t in span)
-    change, reduce = _change(first, last, factor), estimate.aliasing.reduce
+    change = _change(first, last, factor)
     _warn_if_shared(estimate, change, outcomes, time)
-    results = sweep(
-        best_method(shared), [paths.known], reduce(change), outcomes, partial(_on_link_scale, limits)
-    )
-    curved = [
-        k for k in outcomes if limits and k in limits.limits and estimate.model.families[k].link != "identity"
-    ]
-    if limits and curved:
-        summarise = partial(_on_recorded_scale, limits, reduce(last), factor)
-        found = sweep(by_simulation(shared), [paths.known], reduce(first), curved, summarise)
-        for k, columns in zip(curved, found, strict=True):
-            results[outcomes.index(k)] |= columns
+    ends = _Window(estimate.aliasing.reduce(first), estimate.aliasing.reduce(last), factor, limits)
     tables = []
-    for k, result in zip(outcomes, results, strict=True):
+    for k, result in zip(outcomes, _summaries(shared, paths.known, ends, outcomes), strict=True):
         valid = visits.answerable(estimate, change, k)
-        if k in curved:
+        if ends.curved(k):
             valid &= visits.answerable(estimate, first, k)
         table = paths.labelled(k, {name: np.where(valid, values, np.nan) for name, values in result.items()})
         tables.append(with_scale(table, estimate.model.families[k].link, time, time_unit))
@@ -108,28 +112,32 @@ def _change(first: Panel, last: Panel, factor: float) -> Panel:
     return replace(first, x=(last.x - first.x) * factor, offset=offset)
 
 
-def _on_link_scale(
-    limits: Thresholds | None, forecaster: Forecaster, targets: Targets, rows: Ints
-) -> Columns:
-    slope = replace(forecaster.predictor(targets), family=_AS_IT_IS)
+def _summaries(shared: Simulation, known: visits.Known, ends: _Window, outcomes: list[int]) -> list[Columns]:
+    over = partial(sweep, known=[known], panel=_change(ends.first, ends.last, ends.factor))
+    results = over(best_method(shared), outcomes=outcomes, summarise=partial(_describe, ends))
+    if has_closed_form(shared.estimate) and (curved := list(filter(ends.curved, outcomes))):
+        drawn = over(by_simulation(shared), outcomes=curved, summarise=partial(_describe, ends))
+        for k, columns in zip(curved, drawn, strict=True):
+            results[outcomes.index(k)]["probability"] = columns["probability"]
+    return results
+
+
+def _describe(ends: _Window, forecaster: Forecaster, targets: Targets, rows: Ints) -> Columns:
+    slope, k = replace(forecaster.predictor(targets), family=_AS_IT_IS), targets.outcome
     median, lower, upper = slope.quantiles(np.array(list(INTERVAL.values())))
     columns = {"estimate": median, "se": slope.sd, "lower": lower, "upper": upper}
-    if limits is not None and targets.outcome in limits.limits:
-        columns["probability"] = slope.probability(limits.limits[targets.outcome][rows], limits.below)
+    if ends.curved(k) and isinstance(forecaster, SampledForecaster):
+        slope = _on_recorded_scale(ends, forecaster, targets, rows)
+    if ends.limits is not None and k in ends.limits.limits:
+        columns["probability"] = slope.probability(ends.limits.limits[k][rows], ends.limits.below)
     return columns
 
 
-def _on_recorded_scale(
-    limits: Thresholds, last: Panel, factor: float, forecaster: SampledForecaster, before: Targets, rows: Ints
-) -> Columns:
+def _on_recorded_scale(ends: _Window, forecaster: SampledForecaster, targets: Targets, rows: Ints) -> Sampled:
     """A limit is in the outcome's own units, and on those the slope depends on where the subject starts."""
-    k = before.outcome
-
-    def recorded(targets: Targets) -> Floats:
-        level = forecaster.level(targets)
-        return level.family.inverse_link(level.draws)
-
-    slope = Sampled(
-        _AS_IT_IS, (recorded(Targets.of(last, k, rows, before.owner)) - recorded(before)) * factor
+    levels = (
+        forecaster.level(Targets.of(end, targets.outcome, rows, targets.owner))
+        for end in (ends.first, ends.last)
     )
-    return {"probability": slope.probability(limits.limits[k][rows], limits.below)}
+    before, after = (level.family.inverse_link(level.draws) for level in levels)
+    return Sampled(_AS_IT_IS, (after - before) * ends.factor)

@@ -8,7 +8,7 @@ import json
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import asdict, dataclass
-from itertools import combinations
+from itertools import combinations, compress
 from typing import Any
 
 import numpy as np
@@ -95,9 +95,8 @@ def complete_rows(dataset: Dataset, names: Collection[str]) -> tuple[dict[str, V
         keep &= _present(dataset.columns[name])
     owner = dataset.panel.subject_of_row[keep]
     visits = np.bincount(owner)
-    return {name: dataset.columns[name][keep] for name in names}, 1 / (
-        visits[owner] * np.count_nonzero(visits)
-    )
+    weights = 1 / (visits[owner] * np.count_nonzero(visits))
+    return {name: dataset.columns[name][keep] for name in names}, weights
 
 
 def _mean_products(dataset: Dataset, formula: Formula) -> dict[str, float]:
@@ -115,19 +114,25 @@ def _parts(products: list[Product]) -> list[Product]:
 
 
 def _few_values(dataset: Dataset) -> Iterator[tuple[str, tuple[float, ...]]]:
+    """Only those that are groups. In a small cohort, a list of ages or weights would be the patients' own."""
     for name, column in dataset.columns.items():
-        if (
-            isinstance(column, np.ndarray)
-            and len(distinct := np.unique(column[_present(column)])) <= _FEW_VALUES
-        ):
+        if isinstance(column, Labels) or len(np.unique(column[:1000])) > _FEW_VALUES + 1:  # one may be NaN
+            continue
+        present = _present(column)
+        distinct, places = np.unique(column[present], return_inverse=True)
+        pairs = np.unique(dataset.panel.subject_of_row[present] * len(distinct) + places)
+        common = int(np.count_nonzero(np.bincount(pairs % len(distinct)) > 1))
+        if len(distinct) <= 2 or len(distinct) <= min(_FEW_VALUES, 2 * common):
             yield name, tuple(distinct.tolist())
 
 
 def _in_step(dataset: Dataset) -> dict[str, tuple[str, ...]]:
     """Judged by the correlation of their departures from each subject's mean."""
     moves = {name: _within(column, dataset) for name, column in dataset.columns.items()}
-    moves = {name: move for name, move in moves.items() if move.any()}
-    return {a: tuple(b for b in moves if b != a and abs(moves[a] @ moves[b]) > _IN_STEP) for a in moves}
+    names = [name for name, move in moves.items() if move.any()]
+    stacked = np.reshape([moves.pop(name) for name in names], (len(names), len(dataset.rows)))
+    close = (np.abs(stacked @ stacked.T) > _IN_STEP) & ~np.eye(len(names), dtype=bool)
+    return {name: tuple(compress(names, row)) for name, row in zip(names, close, strict=True)}
 
 
 def _within(column: Values, dataset: Dataset) -> Floats:

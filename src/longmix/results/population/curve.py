@@ -84,11 +84,7 @@ def _from_averages(
     estimate: Estimate, k: int, products: list[Product], settings: list[Setting]
 ) -> Floats | None:
     """(settings, products), or None where one factor mixes a covariate that is set with one that is not."""
-    design, formula, stored = (
-        estimate.design,
-        estimate.design.parsed[k],
-        estimate.averages.products[k],
-    )
+    design, formula, stored = estimate.design, estimate.design.parsed[k], estimate.averages.products[k]
     matrix = evaluated(design, formula, _columns(design, settings), len(settings))
     means = np.empty((len(settings), len(products)))
     for j, product in enumerate(products):
