@@ -91,3 +91,8 @@ def test_separate_visits_have_no_path():
         stepped.crossing("month", below=30)
     with pytest.raises(LongmixError, match="separate visits"):
         stepped.plot("forecast", subject="007")
+
+
+def test_a_history_that_repeats_its_visits_warns(fit):
+    with pytest.warns(LongmixWarning, match="In the history: About 50% of rows repeat"):
+        fit.predict(ROWS, history=pd.concat([PAST, PAST]))

@@ -10,9 +10,10 @@ from longmix.design.build import build
 from longmix.design.records import Dataset
 from longmix.errors import DataError, ModelError, listed
 from longmix.fitting.pairing import require_paired, unshared_notes
-from longmix.fitting.twins import copy_warnings, twin_warnings
+from longmix.fitting.twins import twin_warnings
 from longmix.model import Model
 from longmix.results.aliasing import Aliasing
+from longmix.results.copies import copy_warnings
 from longmix.results.estimate import Problem
 
 

@@ -11,6 +11,7 @@ from longmix.errors import DataError, LongmixWarning
 from longmix.io.frames import Table
 from longmix.io.places import in_rows
 from longmix.mcmc.implied import as_normal
+from longmix.results.copies import copy_warnings
 from longmix.results.estimate import Estimate
 from longmix.results.forecast import visits
 from longmix.results.forecast.targets import Targets
@@ -26,7 +27,8 @@ def read_history(estimate: Estimate, history: Any) -> Dataset:
         _require_estimable(estimate, past)
     except DataError as error:
         raise DataError(f"Cannot use the history. {error}") from None
-    for text in (*_blank_covariates(past), *_other_units(estimate, past)):
+    copies = (f"In the history: {text}" for text in copy_warnings(past.panel))
+    for text in (*_blank_covariates(past), *_other_units(estimate, past), *copies):
         warnings.warn(text, LongmixWarning, stacklevel=4)
     return past
 
