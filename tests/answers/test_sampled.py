@@ -16,6 +16,7 @@ from longmix.fitting.prepare import prepare
 from longmix.likelihood.generalised.effects import draw_effects
 from longmix.model import Level
 from longmix.numerics import threads
+from longmix.results.forecast.predictive import Mixture, Sampled
 
 pytestmark = pytest.mark.filterwarnings("ignore::longmix.LongmixWarning")
 N = 400_000
@@ -273,3 +274,34 @@ def test_one_thread_gives_the_numbers_of_several(monkeypatch):
         found.append(posterior.crossing("t", history=past, below=4, end=9))
     for one, several in zip(found[:2], found[2:], strict=True):
         pd.testing.assert_frame_equal(one, several, check_exact=True)
+
+
+@pytest.mark.parametrize(
+    ("family", "dispersion", "trials"),
+    [
+        ("binomial", 1, 1),
+        ("binomial", 1, 40),
+        ("binomial", 1, 900),
+        ("poisson", 1, 1),
+        ("negbin", 0.4, 1),
+        ("negbin", 1e9, 1),
+    ],
+)
+def test_a_mixture_of_counts_from_the_rare_to_the_huge(family, dispersion, trials):
+    eta = np.array([-30, -4, 0, 2, 4, 5.3, 8, 25])[:, None] + np.random.default_rng(1).normal(0, 0.4, 4000)
+    eta = eta if family == "binomial" else eta[:-1]
+    mixture = Mixture.of(
+        Sampled(FAMILIES[family], eta), np.full(4000, dispersion), np.full(len(eta), trials), 1
+    )
+    exact = stats.binom(trials, special.expit(eta)) if family == "binomial" else stats.poisson(np.exp(eta))
+    exact = distribution(family, eta, dispersion) if dispersion < 1 else exact
+    for limit in (-1, 0, 0.5, 3, 40, 255, 256, 3000):
+        for below, expected in ((True, exact.cdf(limit - 1e-9)), (False, exact.sf(limit))):
+            found = mixture.probability(np.full(len(eta), limit), below)
+            np.testing.assert_allclose(found, expected.mean(axis=1), atol=1e-5 if dispersion > 1 else 1e-9)
+    shares = np.array([0.025, 0.5, 0.975])
+    slack = np.where(mixture.table[:, -1] > 0.975, 1e-6, 0.025)
+    for share, values in zip(shares, mixture.quantiles(shares), strict=True):
+        assert (exact.cdf(values[:, None]).mean(axis=1) > share - slack).all()
+        assert (exact.cdf(values[:, None] - 1).mean(axis=1) < share + slack).all()
+    assert (slack[:4] < 0.01).all() or trials > 255

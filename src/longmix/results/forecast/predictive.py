@@ -8,6 +8,7 @@ from scipy import special
 
 from longmix.families import Family
 from longmix.numerics.arrays import Floats
+from longmix.results.forecast.counts import COUNTS, count_table
 
 
 class Predictive(Protocol):
@@ -82,25 +83,40 @@ class Mixture:
     dispersion: Floats  # (draws,)
     trials: Floats  # (rows,)
     seed: int
+    means: Floats  # (rows, draws)
+    table: Floats  # (rows, COUNTS) the distribution function at 0, 1, 2 and so on; NaN where it is not tabled
+
+    @classmethod
+    def of(cls, level: Sampled, dispersion: Floats, trials: Floats, seed: int) -> "Mixture":
+        family, table = level.family, np.full((len(trials), COUNTS), np.nan)
+        means = family.inverse_link(level.draws) * trials[:, None]
+        if family.discrete:
+            table = count_table(means, family.variance(level.draws, dispersion, trials[:, None]))
+        return cls(level, dispersion, trials, seed, means, table)
 
     def quantiles(self, probabilities: Floats) -> Floats:
-        """Each row restarts the random stream, so that no row depends on the others."""
-        draws = [
-            self.level.family.draw(eta, self.dispersion, n, np.random.default_rng(self.seed))
-            for eta, n in zip(self.level.draws, self.trials, strict=True)
-        ]
-        return order_statistics(np.array(draws), probabilities)
+        """Beyond the table they come from draws. Each row restarts the stream, so that none depends on the others."""
+        values = (self.table <= probabilities[:, None, None]).sum(axis=2).astype(float)
+        for row in np.flatnonzero(~(self.table[:, -1] > probabilities.max())):
+            rng = np.random.default_rng(self.seed)
+            drawn = self.level.family.draw(self.level.draws[row], self.dispersion, self.trials[row], rng)
+            values[:, row] = order_statistics(drawn[None], probabilities)[:, 0]
+        return values
 
     def probability(self, limits: Floats, below: bool) -> Floats:
         family = self.level.family
         highest = np.ceil(limits) - 1 if below and family.discrete else limits
-        each = family.cdf(highest[:, None], self.level.draws, self.dispersion, self.trials[:, None])
-        at_most = each.mean(axis=1)
+        at_most = self.table[np.arange(len(limits)), np.clip(highest, 0, COUNTS - 1).astype(int)]
+        rest = np.isnan(at_most) | (highest < 0) | (highest >= COUNTS)
+        each = family.cdf(
+            highest[rest, None], self.level.draws[rest], self.dispersion, self.trials[rest, None]
+        )
+        at_most[rest] = each.mean(axis=1)
         return at_most if below else 1 - at_most
 
     @property
     def mean(self) -> Floats:
-        return self.level.mean * self.trials
+        return self.means.mean(axis=1)
 
 
 @dataclass(frozen=True, eq=False)

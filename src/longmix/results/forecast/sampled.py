@@ -108,7 +108,7 @@ class SampledForecaster:
             return Binary(level.mean)
         if not level.family.normal:
             trials = np.ones(len(level.draws)) if trials is None else trials
-            return Mixture(level, simulation.parameters.dispersion[:, k], trials, simulation.seed + 3)
+            return Mixture.of(level, simulation.parameters.dispersion[:, k], trials, simulation.seed + 3)
         if self.weights is None:
             noise = simulation.residuals[k]
         else:
