@@ -19,8 +19,6 @@ SUMMARIES = frozenset(
 LOGICAL = {"true": 1.0, "false": 0.0}
 
 NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
-# Four decimals or more. No code and no group of thousands looks like this, so its column holds measurements.
-FINE = r"[-+]?[0-9]+[.,][0-9]{4,}"
 CENSORED = "(?:[<>]=?|[\u2264\u2265]) *"
 DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}\b|\d{1,2}[- ]?[A-Za-z]{3}[a-z]*[- ]?\d{2,4}\b")
 

@@ -3,7 +3,7 @@
 from longmix.errors import DataError
 from longmix.io.cells import CENSORED, MISSING_NUMBER
 from longmix.io.options import option
-from longmix.io.texts import END, Sheet, Texts
+from longmix.io.texts import END, Texts
 
 _SIGN = f"(?:{CENSORED})?[-+]?"
 _SPACES = " \u00a0\u202f\u2009'\u2019"  # these only ever group thousands
@@ -17,14 +17,16 @@ def mostly_numbers(texts: Texts) -> bool:
     return 2 * sample.count(f"{_SIGN}[0-9.,][0-9.,eE+{_SPACES}-]*") >= sample.count(f"[^{END}]+")
 
 
-def with_points(columns: dict[int, tuple[str, Texts]], decimal: str | None, sheet: Sheet) -> dict[int, Texts]:
+def with_points(
+    columns: dict[int, tuple[str, Texts]], decimal: str | None, semicolons: bool
+) -> dict[int, Texts]:
     """The named columns, with a decimal point and no grouping in every number whose meaning is clear."""
     if decimal is not None:
         for name, texts in columns.values():
             _require_agreement(name, texts, decimal)
         return {i: _respelled(texts, decimal, certain=True) for i, (_, texts) in columns.items()}
     proven = {i: _proven_marks(texts) for i, (_, texts) in columns.items()}
-    in_file, semicolons = set(sheet.marks).union(*proven.values()), sheet.semicolons
+    in_file = set().union(*proven.values())
     respelled = {}
     for i, (name, texts) in columns.items():
         if "." not in proven[i] and ("," in in_file or (semicolons and not in_file)):
@@ -84,6 +86,6 @@ def _respelled(texts: Texts, mark: str, certain: bool) -> Texts:
     grouping = _OTHER[mark] + _SPACES
     table = str.maketrans(mark, ".", grouping)
     if not texts.has(grouping) and (mark == "." or texts.all(r"[-+]?+[0-9]++(?:,[0-9]++)?+")):
-        return texts.replaced(mark, ".")
+        return Texts(texts.text.replace(mark, "."))
     unless = "" if certain else f"(?!{_doubtful(_OTHER[mark])}{END})"
     return texts.changed(unless + _number(mark, grouping), lambda cell: cell.translate(table))

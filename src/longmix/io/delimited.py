@@ -1,17 +1,15 @@
 """CSV, TSV and their kin: finding the delimiter and the header, then reading what lies below."""
 
 import csv
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 from longmix.errors import DataError
 from longmix.io import limits
-from longmix.io.bulk import read_bulk
 from longmix.io.decoding import as_utf8
 from longmix.io.layout import HEAD, filled, find_header, is_number, usual_width
 from longmix.io.options import Options, option
-from longmix.io.rows import Shape, read_rows, rows_of
+from longmix.io.rows import Shape, read_columns, rows_of
 from longmix.io.texts import Sheet
 
 _DELIMITERS = "\t;|,"  # on a tie the first wins: decimal commas can split every row alike
@@ -19,10 +17,9 @@ _DELIMITERS = "\t;|,"  # on a tie the first wins: decimal commas can split every
 
 def read_delimited(path: Path, options: Options) -> Sheet:
     data = as_utf8(path, options.encoding)
-    shape, lines = _shape(data, options), data.count(b"\n")
-    limits.require_shape(lines, shape.width)
-    sheet = read_bulk(data, shape, options) if lines >= shape.width else None  # its cost is by the column
-    return replace(sheet or read_rows(data, shape, options), semicolons=shape.delimiter == ";")
+    shape = _shape(data, options)
+    limits.require_shape(data.count(b"\n"), shape.width)
+    return Sheet(shape.names, read_columns(data, shape, options), semicolons=shape.delimiter == ";")
 
 
 def _shape(data: bytes, options: Options) -> Shape:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from longmix.io.cells import FINE, MISSING, MISSING_NUMBER, NUMBER
+from longmix.io.cells import MISSING, MISSING_NUMBER, NUMBER
 from longmix.io.decimals import mostly_numbers, with_points
 from longmix.io.options import Options
 from longmix.io.texts import END, Sheet, Texts
@@ -29,7 +29,7 @@ def typed(sheet: Sheet, options: Options) -> pd.DataFrame:
         for i, column in enumerate(columns)
         if isinstance(column, Texts) and (names[i] == options.value or mostly_numbers(column))
     }
-    for i, column in with_points(numeric, options.decimal, sheet).items():
+    for i, column in with_points(numeric, options.decimal, sheet.semicolons).items():
         columns[i] = column
     series = (as_values(column) if isinstance(column, Texts) else column for column in columns)
     kept = {i: column for i, column in enumerate(series) if names[i] or column.notna().any()}
@@ -45,7 +45,7 @@ def as_values(texts: Texts) -> pd.Series:
         return _numbers(texts)
     if texts.has("0123456789") and texts.all(f"{NUMBER}|[^0-9{END}]++"):
         bare = texts.blanked(MISSING_NUMBER, any_case=True)
-        if bare.all(_PLAIN) or (bare.all(NUMBER) and bare.any(FINE)):
+        if bare.all(_PLAIN):
             return _numbers(bare)
     if texts.all("(?i:true|false)"):
         truths = texts.series().str.lower().map({"true": True, "false": False})
@@ -53,13 +53,9 @@ def as_values(texts: Texts) -> pd.Series:
     return texts.series()
 
 
-def holds_labels(name: str, options: Options) -> bool:
-    """The ids 1.1 and 1.10 are two people, and the test NA is sodium."""
-    return name in (options.test, options.subject) or _ID.search(name) is not None
-
-
 def _kept_as_text(name: str, column: Texts | pd.Series, options: Options) -> Texts | pd.Series:
-    if not isinstance(column, Texts) or not holds_labels(name, options):
+    """The ids 1.1 and 1.10 are two people, and the test NA is sodium."""
+    if not isinstance(column, Texts) or not (name in (options.test, options.subject) or _ID.search(name)):
         return column
     if name == options.test:
         return column.series()
@@ -85,4 +81,4 @@ def _numbers(texts: Texts) -> pd.Series:
     while END * 2 in text:  # twice at most
         text = text.replace(END * 2, f"{END}nan{END}")
     dtype = float if any(letter in text for letter in ".eEn") else np.int64
-    return pd.Series(texts.by_row(np.fromstring(text.replace(END, " "), dtype=dtype, sep=" ")), copy=False)
+    return pd.Series(np.fromstring(text.replace(END, " "), dtype=dtype, sep=" "), copy=False)

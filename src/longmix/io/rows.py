@@ -10,17 +10,15 @@ from typing import Any
 from longmix.errors import DataError
 from longmix.io.layout import column_names, count_footer
 from longmix.io.options import Options, option
-from longmix.io.texts import END, Sheet, Texts
+from longmix.io.texts import END, Texts
 
-BATCH = 500  # rows at a time; so few that they stay in the processor's cache
-
-
-def lines_of(data: bytes) -> Iterator[str]:
-    return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", newline="")
+_BATCH = 500  # rows at a time; so few that they stay in the processor's cache
 
 
 def rows_of(data: bytes, delimiter: str) -> Any:
-    return csv.reader(lines_of(data), delimiter=delimiter, skipinitialspace=True)
+    """The rows, and then an empty one, which only a quote that is still open can swallow."""
+    lines = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", newline="")
+    return csv.reader(chain(lines, ["\n"]), delimiter=delimiter, skipinitialspace=True)
 
 
 @dataclass(frozen=True)
@@ -52,14 +50,13 @@ class Shape:
             if "".join(row).strip() and row != self.header:
                 self._check(row, line, multiline)
                 kept.append(row)
-            line += 1 + "".join(row).count("\n")
+            line += _height(row)
         return kept
 
     def _check(self, row: list[str], line: int, multiline: bool) -> None:
-        inner_lines = [part for cell in row for part in cell.splitlines()[1:]] if multiline else []
-        like_rows = any(part.count(self.delimiter) >= self.width - 1 > 1 for part in inner_lines)
-        if like_rows or (inner_lines and len(row) != self.width):
-            raise DataError(f'A " in line {line} is not closed, and swallows the rows after it.')
+        tall = [cell for cell in row if len(cell.splitlines()) > 1] if multiline else []
+        if tall and (len(row) != self.width or any(map(self._holds_a_row, tall))):
+            raise _open_quote(line)
         if len(row) != self.width:
             raise DataError(
                 f"Line {line} has {len(row)} cell{'s' * (len(row) > 1)} where the table has {self.width}: "
@@ -68,8 +65,14 @@ class Shape:
                 f"{option('header_row')} or {option('footer_rows')}."
             )
 
+    def _holds_a_row(self, cell: str) -> bool:
+        """A whole one, or the halves of two where the next row's opening quote ended the cell."""
+        if cell.endswith('"') and cell.count(self.delimiter) >= self.width - 1:
+            return True
+        return any(part.count(self.delimiter) >= self.width - 1 > 1 for part in cell.splitlines()[1:])
 
-def read_rows(data: bytes, shape: Shape, options: Options) -> Sheet:
+
+def read_columns(data: bytes, shape: Shape, options: Options) -> list[Texts]:
     pieces: list[list[str]] = [[] for _ in range(shape.width)]
     for batch in _batches(data, shape, options):
         cells = list(chain.from_iterable(batch))
@@ -77,12 +80,12 @@ def read_rows(data: bytes, shape: Shape, options: Options) -> Sheet:
             piece.append(END.join(cells[i :: shape.width]))
     if not pieces[0]:
         raise DataError("It has a header but no rows.")
-    return Sheet(shape.names, [Texts.joined(pieces.pop(0)) for _ in range(shape.width)])
+    return [Texts.joined(pieces.pop(0)) for _ in range(shape.width)]
 
 
 def _batches(data: bytes, shape: Shape, options: Options) -> Iterator[list[list[str]]]:
     """The data rows. Each batch is held back until the next is read, so that the last holds any footer."""
-    reader, size = shape.body(data), BATCH + options.footer_rows
+    reader, size = shape.body(data), _BATCH + options.footer_rows
     line, rows = reader.line_num, list(islice(reader, size))
     while rows:
         end, following = reader.line_num, list(islice(reader, size))
@@ -90,7 +93,17 @@ def _batches(data: bytes, shape: Shape, options: Options) -> Iterator[list[list[
             rows, following, end = rows + following, [], reader.line_num
         multiline = end - line != len(rows)
         if not following:
+            if rows[-1]:
+                raise _open_quote(line + 1 + sum(map(_height, rows[:-1])))
             rows = rows[: len(rows) - count_footer(rows, shape.width, options)]
         if rows and (kept := shape.data_rows(rows, line + 1, multiline)):
             yield kept
         line, rows = end, following
+
+
+def _height(row: list[str]) -> int:
+    return 1 + "".join(row).count("\n")
+
+
+def _open_quote(line: int) -> DataError:
+    return DataError(f'A " in line {line} is not closed, and swallows the rows after it.')
