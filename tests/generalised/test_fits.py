@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from generalised.hard import attempt
 from generalised.oracle import cohort, joint
+from hard_cases import hard_case
 from scipy import stats
 
 import longmix
@@ -236,6 +237,18 @@ def test_the_shell_takes_a_family_for_each_outcome(tmp_path, capsys):
 def test_hard_cases_converge(seed):
     verdict, detail = attempt(seed, restarts=0)
     assert verdict == "converged", detail
+
+
+def test_a_flat_ridge_from_outcomes_never_seen_together_is_a_maximum():
+    case = hard_case(711, 300)
+    data = case.data.assign(e=np.random.default_rng(711).random(len(case.data)) < 0.5)
+    data[case.outcomes] *= 1e-5
+    normal, binary = "y0, y1, y2 ~ t + arm + (1 + t || id)", "e ~ t + arm + (1 | id)"
+    options = {"structure": "independent", "method": "ml"}
+    both = longmix.fit([normal, binary], data, family={"e": "binomial"}, quadrature=1, **options)
+    apart = longmix.fit(normal, data, **options), longmix.fit(binary, data, family="binomial", quadrature=1)
+    assert both.converged
+    assert both.loglik == pytest.approx(sum(fit.loglik for fit in apart), abs=1e-5)
 
 
 def test_negbin_converges_on_poisson_data():

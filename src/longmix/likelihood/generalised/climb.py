@@ -47,14 +47,24 @@ def approach(peak: Peak, tolerance: float) -> Peak:
 
 def verify(peak: Peak) -> Peak:
     """Climb on until the measured curvature, too, shows nothing more to gain."""
-    for _ in range(12):
+    for attempt in range(12):
         if not np.isfinite(hessian := measured(peak.deviance, peak.state, peak.hessian)).all():
             break
         minimum = _descend(peak._replace(hessian=hessian), 1e-8, roaming=False)
-        if peak.state.deviance - minimum.state.deviance < 1e-5:
+        if peak.state.deviance - minimum.state.deviance >= 1e-5:
+            peak = approach(Peak(peak.deviance, minimum.state, positive(minimum.expansion.hessian)), 1e-7)
+        elif minimum.converged or attempt >= 2:
             return Peak(peak.deviance, minimum.state, hessian, minimum.converged)
-        peak = approach(Peak(peak.deviance, minimum.state, positive(minimum.expansion.hessian)), 1e-7)
+        else:
+            peak = _polished(Peak(peak.deviance, minimum.state, positive(hessian)))
     return peak._replace(converged=False)
+
+
+def _polished(peak: Peak) -> Peak:
+    """After a Newton step too small for the deviance to show. On a bent ridge, the least slope looks like a saddle."""
+    state = peak.state
+    trial = peak.deviance.at(state.position.moved(-np.linalg.solve(peak.hessian, state.gradient)), state)
+    return peak._replace(state=trial) if trial.deviance < state.deviance + 1e-7 else peak
 
 
 class _Secant:
