@@ -12,7 +12,7 @@ from longmix.numerics.arrays import Bools, Floats, Ints
 from longmix.panel import Panel
 
 _BATCHES = 8  # to share among the cores. It does not follow their number, so that the sums never change.
-_FEWEST_ROWS, _MOST_ROWS = 4096, 16384  # with fewer, Python's own time shows, unless the rule has many nodes
+_FEWEST_ROWS, _MOST_ROWS = 4096, 8192  # with fewer, Python's own time shows, unless the rule has many nodes
 
 
 @dataclass(frozen=True, eq=False)

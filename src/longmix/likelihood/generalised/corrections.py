@@ -13,6 +13,8 @@ from longmix.numerics.arrays import Floats
 from longmix.numerics.threads import serial_blas
 
 _STEP = 1e-5  # of a standard error
+_WHOLE = 1 - 1e-4
+_MOST_ENTRIES = 2**21  # of the subjects' matrices that are handed on at once
 
 
 def infer(solution: Solution, method: str) -> Wald:
@@ -36,13 +38,22 @@ def _whitened_subjects(solution: Solution) -> Iterator[tuple[Floats, Floats]]:
         state.position._replace(coefficients=state.position.coefficients + _STEP * step) for step in basis.T
     ]
     for batch, guess in zip(deviance.batches, state.guesses, strict=True):
-        nearby = np.array(
-            [deviance.batch(at, deviance.values(at), batch, guess)[1][:size] for at in positions]
-        )
-        information = (state.scores[:size, batch.subjects] - nearby).transpose(2, 0, 1) @ basis / _STEP
-        shares, vectors = np.linalg.eigh((information + information.mT) / 2)
-        shares = np.where(shares > 1 - 1e-4, 1.0, np.maximum(shares, 0.0))  # the differences' own error
-        yield (vectors * shares[:, None]) @ vectors.mT, pulls[:, batch.subjects].T
+        changes = np.empty((batch.subjects.stop - batch.subjects.start, size, size))
+        for j, at in enumerate(positions):
+            nearby = deviance.batch(at, deviance.values(at), batch, guess)[1]
+            changes[:, j] = (state.scores[:size, batch.subjects] - nearby[:size]).T
+        for first in range(0, len(changes), count := 1 + _MOST_ENTRIES // size**2):
+            part = slice(first, first + count)
+            yield _shares(changes[part] @ basis / _STEP), pulls[:, batch.subjects].T[part]
+
+
+def _shares(information: Floats) -> Floats:
+    """Symmetric, and exactly 1 in a direction that one subject alone determines, despite the differences' error."""
+    information = (information + information.mT) / 2
+    large = np.linalg.norm(information, axis=(1, 2)) > _WHOLE
+    shares, vectors = np.linalg.eigh(information[large])
+    information[large] = (vectors * np.where(shares > _WHOLE, 1.0, shares)[:, None]) @ vectors.mT
+    return information
 
 
 def overdispersion(solution: Solution) -> dict[int, float]:

@@ -7,7 +7,7 @@ import numpy as np
 from longmix.covariance import Layout
 from longmix.errors import ModelError, listed
 from longmix.likelihood.generalised.batches import Columns, owners
-from longmix.likelihood.generalised.stacks import row_products
+from longmix.likelihood.generalised.stacks import block, row_products
 
 
 def require_identified(outcomes: Sequence[Columns], layout: Layout, names: Sequence[str]) -> None:
@@ -23,17 +23,17 @@ def _require_distinct_variances(outcomes: Sequence[Columns], layout: Layout, nam
     So must an outcome's own noise, if it has a dispersion or is binary: one binary value cannot show its variance.
     """
     size, lanes = layout.n_effects, len(outcomes[0].starts) - 1
-    products = np.zeros((len(outcomes), size, size, lanes))
+    by_subject, by_outcome = np.zeros((size, size, lanes)), np.zeros((len(outcomes), size, size))
     for own in outcomes:
-        products[own.outcome][np.ix_(own.coordinates, own.coordinates)] = row_products(
-            own.z, own.z, own.starts
-        )
+        entries, products = block(own.coordinates, own.coordinates), row_products(own.z, own.z, own.starts)
+        by_subject[entries] += products
+        by_outcome[own.outcome][entries] = products.sum(axis=2)
     noisy = [c.outcome for c in outcomes if c.family.normal or c.family.dispersion or c.binary]
-    a, b = np.array([(a, b) for block in layout.effect_blocks for a in block for b in block if b <= a]).T
-    flat = products.sum(axis=0).reshape(size * size, lanes)
+    a, b = np.array([(a, b) for own in layout.effect_blocks for a in own for b in own if b <= a]).T
+    flat = by_subject.reshape(size * size, lanes)
     fourth = (flat @ flat.T).reshape((size,) * 4)
     effects = (fourth[a[:, None], a, b[:, None], b] + fourth[a[:, None], b, b[:, None], a]) / 2
-    across, counts = products.sum(axis=3)[noisy][:, a, b], np.diag([float(len(outcomes[k].y)) for k in noisy])
+    across, counts = by_outcome[noisy][:, a, b], np.diag([float(len(outcomes[k].y)) for k in noisy])
     gram = np.block([[effects, across.T], [across, counts]])
     scale = np.sqrt(gram.diagonal() + 1e-9)
     values, vectors = np.linalg.eigh(gram / scale / scale[:, None])
