@@ -1,10 +1,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+from msgspec import structs
 
 import longmix
-from longmix import DataError, LongmixError, LongmixWarning
-from longmix.results.population.averages import Averages
+from longmix import LongmixError, LongmixWarning
+from longmix.saving.archive import Damaged
+from longmix.saving.design import read_averages, write_averages
 
 pytestmark = pytest.mark.filterwarnings("ignore:Not estimable")
 
@@ -134,13 +136,13 @@ def test_the_averages_replace_the_rows_exactly(data, tmp_path):
             ask()
 
 
-@pytest.mark.parametrize(
-    "damage", [{"products": []}, {"products": [{}]}, {"values": {"t": ["x"]}}, {"in_step": 3}]
-)
+@pytest.mark.parametrize("damage", [(), ((),)])
 def test_damaged_averages_are_refused(data, damage):
     estimate = longmix.fit("y ~ t + (1 | id)", data).estimate
-    with pytest.raises(DataError, match="damaged"):
-        Averages.from_json(estimate.averages.to_json() | damage, estimate.design)
+    saved = write_averages(estimate.averages)
+    assert read_averages(saved, estimate.design) == estimate.averages
+    with pytest.raises(Damaged, match="do not match the formula"):
+        read_averages(structs.replace(saved, means=damage), estimate.design)
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,8 @@ from longmix.results.document import Document, Section
 from longmix.results.generalised_summary import integration_words, separation_sections
 from longmix.results.hypotheses import ratios
 from longmix.results.likelihood import LikelihoodEstimate
-from longmix.results.sections import coefficient_sections, level_sections
+from longmix.results.sections import coefficient_sections, data_section, level_sections, model_section, title
 from longmix.results.variances import variances
-from longmix.results.wording import data_section, model_section, title
 
 METHODS = {"reml": "restricted maximum likelihood (REML)", "ml": "maximum likelihood"}
 INFERENCE = {

@@ -12,8 +12,7 @@ from longmix.results.document import Document, Section
 from longmix.results.hypotheses import ratios
 from longmix.results.posterior import PosteriorEstimate
 from longmix.results.predictive import REPLICATES, predictive_checks
-from longmix.results.sections import coefficient_sections, level_sections
-from longmix.results.wording import data_section, model_section, title
+from longmix.results.sections import coefficient_sections, data_section, level_sections, model_section, title
 
 _SHAPES = {"scale": "scale", "skew": "skew", "df": "degrees of freedom"}
 

@@ -88,10 +88,10 @@ def write_averages(averages: Averages) -> schema.Averages:
 def read_averages(saved: schema.Averages, design: Design) -> Averages:
     named = {*saved.distinct, *saved.in_step, *sum(saved.in_step.values(), ())}
     require(named <= set(design.variables), "its averages are of other covariates")
-    products = [{key(part.factors): part.mean for part in own} for own in saved.means]
-    return Averages.from_json(
-        {"products": products, "values": saved.distinct, "in_step": saved.in_step}, design
-    )
+    products = tuple({key(part.factors): part.mean for part in own} for own in saved.means)
+    averages = Averages(products, saved.distinct, saved.in_step)
+    require(averages.match(design), "its averages do not match the formula")
+    return averages
 
 
 def _write_columns(variables: dict[str, Variable]) -> dict[str, schema.Column]:

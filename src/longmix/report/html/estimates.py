@@ -21,8 +21,8 @@ from longmix.results.likelihood import LikelihoodEstimate
 from longmix.results.population.groups import groups
 from longmix.results.population.slopes import slopes, trial_slopes
 from longmix.results.posterior import PosteriorEstimate
+from longmix.results.sections import data_section
 from longmix.results.variances import variance_rows
-from longmix.results.wording import data_section
 
 _CHECKS = ("Fit", "Sampling", "Outliers", "Does the model reproduce the data's shape?")
 _CAPTIONS = {

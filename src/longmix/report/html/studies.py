@@ -14,7 +14,7 @@ from longmix.results.calls import Call
 from longmix.results.document import Section
 from longmix.results.estimate import Estimate
 from longmix.results.posterior import PosteriorEstimate
-from longmix.results.wording import model_section
+from longmix.results.sections import model_section
 from longmix.studies.bootstrap import Bootstrap
 from longmix.studies.findings import Findings
 from longmix.studies.performance import Study

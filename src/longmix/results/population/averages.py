@@ -7,9 +7,8 @@ constants times the average product of the others. Those few averages are all th
 import json
 import math
 from collections.abc import Collection, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from itertools import combinations, compress
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +17,6 @@ from longmix.design.formula import Formula
 from longmix.design.matrix import Matrix
 from longmix.design.records import Dataset, Design
 from longmix.design.values import Labels
-from longmix.errors import DataError
 from longmix.numerics.arrays import Bools, Floats
 
 Product = tuple[tuple[str, int], ...]  # per factor, its label and one of its levels or basis columns
@@ -41,21 +39,10 @@ class Averages:
         products = tuple(_mean_products(dataset, formula) for formula in dataset.design.parsed)
         return cls(products, dict(_few_values(dataset)), _in_step(dataset))
 
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, saved: Any, design: Design) -> "Averages":
-        try:
-            products = tuple({str(k): _finite(v) for k, v in own.items()} for own in saved["products"])
-            values = {str(k): tuple(map(_finite, own)) for k, own in saved["values"].items()}
-            in_step = {str(k): tuple(map(str, own)) for k, own in saved["in_step"].items()}
-            for formula, own in zip(design.parsed, products, strict=True):
-                if set(own) != set(map(key, _parts(products_of(design, formula)))):
-                    raise ValueError("they do not match the formula")
-        except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
-            raise DataError(f"The saved model's averages are damaged: {error}.") from None
-        return cls(products, values, in_step)
+    def match(self, design: Design) -> bool:
+        """Whether they are those of this design's columns, as a damaged file's may not be."""
+        wanted = [set(map(key, _parts(products_of(design, formula)))) for formula in design.parsed]
+        return list(map(set, self.products)) == wanted
 
 
 def key(product: Product) -> str:
@@ -147,9 +134,3 @@ def _within(column: Values, dataset: Dataset) -> Floats:
 
 def _present(column: Values) -> Bools:
     return column.codes >= 0 if isinstance(column, Labels) else ~np.isnan(column)
-
-
-def _finite(value: Any) -> float:
-    if not math.isfinite(value):
-        raise ValueError(f"{value} is not a finite number")
-    return float(value)
