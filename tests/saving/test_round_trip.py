@@ -65,6 +65,13 @@ def test_it_holds_nothing_for_each_patient(name, path):
     assert np.isin(data["age"].unique(), numbers).sum() <= 4  # the two ends of its range, and two quantiles
 
 
+def test_a_small_cohorts_own_values_are_not_listed(path):
+    data = cohort().iloc[:75]
+    longmix.fit("y ~ t + age + (1 | id)", data).save(path)
+    text = members(path)["model.json"].decode()
+    assert sum(str(age) in text for age in data["age"].dropna().unique()) == 2  # the ends of its range
+
+
 def test_robust_errors_that_give_away_covariates_are_warned_of(path):
     covariates = np.random.default_rng(1).normal(size=(len(IDS) + 1, 9))  # the last is nobody's
     table = pd.DataFrame(covariates[:-1].repeat(5, axis=0)).add_prefix("x")
