@@ -62,8 +62,8 @@ def verify(peak: Peak) -> Peak:
 
 def _polished(peak: Peak) -> Peak:
     """After a Newton step too small for the deviance to show. On a bent ridge, the least slope looks like a saddle."""
-    state = peak.state
-    trial = peak.deviance.at(state.position.moved(-np.linalg.solve(peak.hessian, state.gradient)), state)
+    state, step = peak.state, -np.linalg.solve(peak.hessian, peak.state.gradient).astype(float)
+    trial = peak.deviance.at(state.position.moved(step), state)
     return peak._replace(state=trial) if trial.deviance < state.deviance + 1e-7 else peak
 
 
