@@ -57,8 +57,10 @@ class Summary:
 
     def subjects(self, weights: Floats | None = None) -> Subjects:
         weights = np.ones(self.n_subjects) if weights is None else weights
-        index = np.flatnonzero(weights)
-        return Subjects(self.stacking, self.cells, self.lanes, index, weights[index])
+        (index,) = weights.nonzero()
+        spare = np.zeros(-len(index) % 8, bool)  # subjects of no weight, so that each run of lanes is whole vectors
+        chosen, counts = np.concatenate([index, spare]), np.concatenate([weights[index], spare])
+        return Subjects(self.stacking, self.cells, self.lanes, chosen, counts)
 
     def patterns(self, weights: Floats | None = None) -> Patterns:
         by_row = None if weights is None else np.repeat(weights, np.diff(self.starts))
