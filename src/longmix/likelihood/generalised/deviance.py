@@ -16,7 +16,7 @@ from longmix.likelihood.chart import Geometry, Point
 from longmix.likelihood.generalised.approximate import Approximate, Guess, Plan
 from longmix.likelihood.generalised.batches import Batch
 from longmix.likelihood.generalised.exact import Exact
-from longmix.likelihood.generalised.stacks import block
+from longmix.likelihood.generalised.stacks import block, identity
 from longmix.likelihood.generalised.update import Scores, Values
 from longmix.numerics.arrays import Floats, Ints
 from longmix.numerics.lanes import transposed
@@ -96,9 +96,10 @@ class Deviance:
     def values(self, position: Position) -> Values:
         point, outcomes = position.point, len(position.point.loadings)
         residuals, dispersion = point.factor[-outcomes:, -outcomes:], np.full(outcomes, np.nan)
-        dispersion[self.dispersed] = 1 / (position.variation**2 + FLOOR)
+        if len(self.dispersed):
+            dispersion[self.dispersed] = 1 / (position.variation**2 + FLOOR)
         effects = point.factor[:-outcomes, :-outcomes].copy()
-        covariance = residuals @ residuals.T + FLOOR * np.eye(outcomes)
+        covariance = residuals @ residuals.T + FLOOR * identity(outcomes)[:, :, 0]
         return Values(position.coefficients, effects, covariance, point.loadings, dispersion)
 
     def batch(

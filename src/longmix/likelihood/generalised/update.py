@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from longmix.likelihood.generalised.stacks import applied, identity, outer, times
+from longmix.likelihood.generalised.stacks import times
 from longmix.numerics.arrays import Floats
+from longmix.numerics.jit import kernel
 from longmix.numerics.lanes import product
 
 
@@ -51,9 +52,26 @@ class Update(NamedTuple):
 
     def by_prior(self, by_mode: Floats, by_covariance: Floats | None) -> tuple[Floats, Floats]:
         """The derivatives in the prior's mean and covariance. No inverse of the prior appears: it may be singular."""
-        kept = identity(len(self.score)) - product(self.information, self.covariance)
-        pull = applied(kept, by_mode)
-        by_prior = outer(0.5 * self.score + pull, self.score) - 0.5 * product(kept, self.information)
+        kept, by_mean, by_prior = _through_mode(*self, by_mode)
         if by_covariance is not None:
             by_prior += product(times(kept, by_covariance), kept)
-        return self.score + pull, by_prior
+        return by_mean, by_prior
+
+
+@kernel
+def _through_mode(
+    score: Floats, information: Floats, covariance: Floats, by_mode: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """A = I - information covariance; score + A by_mode; and (score / 2 + A by_mode) score' - A information / 2."""
+    (size, lanes), kept, by_mean = score.shape, product(information, covariance), score.copy()
+    for a in range(size):
+        for b in range(size):
+            for s in range(lanes):
+                kept[a, b, s] = (a == b) - kept[a, b, s]
+                by_mean[a, s] += kept[a, b, s] * by_mode[b, s]
+    by_prior = product(kept, information)
+    for a in range(size):
+        for b in range(size):
+            for s in range(lanes):
+                by_prior[a, b, s] = (by_mean[a, s] - score[a, s] / 2) * score[b, s] - by_prior[a, b, s] / 2
+    return kept, by_mean, by_prior
