@@ -84,7 +84,7 @@ CASES = {
 }
 for name in ("gaussian", "skew-t", "binomial"):
     many = 100 if name == "gaussian" else 1
-    CASES[f"4 patients, {name}, by visits"] = case(500, name, visits=None)
+    CASES[f"4 patients, {name}, by visits"] = case(300, name, visits=None)
     CASES[f"8 outcomes, {name}"] = case(5 * many, name, outcomes=8)
     CASES[f"100 covariates, {name}"] = case(20 * many, name, covariates=100)
 
