@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +30,7 @@ def test_fixed_and_random_columns_equal_rs(side):
     for columns in (trained.panel.fixed[0], trained.panel.random[0]):
         np.testing.assert_allclose(trained.panel.x[columns], expected[:, :24], rtol=1e-10, atol=1e-11)
 
-    loaded = Design.from_json(json.loads(json.dumps(trained.design.to_json())))
+    loaded = Design.from_json(json.loads(json.dumps(asdict(trained.design))))
     assert loaded == trained.design
     panel = loaded.apply(ROWS.drop(columns=["id", "y"]), outcomes=False).panel
     np.testing.assert_allclose(panel.x[panel.fixed[0]], expected, rtol=1e-10, atol=1e-11)

@@ -1,6 +1,7 @@
 import contextlib
 import copy
 import json
+from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -172,7 +173,7 @@ def test_formulas_are_never_code(visits, tmp_path, term):
     formula = f"y ~ {term.format(tmp_path / 'made')} + (1 | id)"
     with pytest.raises(FormulaError):
         build(formula, visits)
-    saved = build("y ~ t + (1 | id)", visits).design.to_json()
+    saved = asdict(build("y ~ t + (1 | id)", visits).design)
     with pytest.raises(DataError, match="damaged"):
         Design.from_json({**saved, "formulas": [formula]})
     assert not list(tmp_path.iterdir())
@@ -261,7 +262,7 @@ def test_any_expression_gives_a_result_that_reloads_or_our_error(visits, express
         dataset = build(template.format(expression), visits)
     except LongmixError:
         return
-    design = Design.from_json(json.loads(json.dumps(dataset.design.to_json(), allow_nan=False)))
+    design = Design.from_json(json.loads(json.dumps(asdict(dataset.design), allow_nan=False)))
     assert np.isfinite(dataset.panel.x).all()
     np.testing.assert_allclose(design.apply(visits, outcomes=True).panel.x, dataset.panel.x, atol=1e-12)
 
@@ -274,7 +275,7 @@ def places(saved):
 
 
 def test_a_damaged_design_loads_or_gives_our_error(visits):
-    original = json.loads(json.dumps(build(RICH, visits).design.to_json()))
+    original = json.loads(json.dumps(asdict(build(RICH, visits).design)))
     refused = 0
     for *parents, key in places(original):
         for junk in (None, "x", -1, 1e300, [], {}, [[1]]):

@@ -75,6 +75,6 @@ def test_intercepts_only_keeps_the_rows(visits, fixed):
     visits.loc[3, "x"] = np.nan
     reduced = build(f"y ~ {fixed} + (0 + ns(x, 2) | id)", visits).intercepts_only()
     assert reduced.panel.x[reduced.panel.random[0]].tolist() == [[1] * 239]
-    again = Design.from_json(reduced.design.to_json()).apply(visits[:2], outcomes=False).panel
+    again = Design.from_json(asdict(reduced.design)).apply(visits[:2], outcomes=False).panel
     assert again.x[again.random[0]].tolist() == [[1, 1]]
     assert reduced.design.knots == ()

@@ -2,6 +2,7 @@
 
 import datetime
 import json
+from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,6 @@ import pytest
 
 from longmix import DataError, ModelError
 from longmix.design.build import build
-from longmix.design.records import Usage
 
 FORMULA = "y ~ sex + ns(x, df=3) + scale(t) + (1 + t | id)"
 
@@ -39,7 +39,7 @@ def test_blanks_equal_deleted_rows(visits, blank):
     causes = {"id": 1, "y": 2, "sex": 1, "x": 1, "t": 1}
     assert dataset.usage.dropped == {f"{name} is missing": count for name, count in causes.items()}
     assert dataset.usage.sentences()[0] == "Used 234 of 240 rows, from 40 subjects."
-    assert Usage.from_json(json.loads(json.dumps(dataset.usage.to_json()))) == dataset.usage
+    assert json.loads(json.dumps(dataset.usage.to_json())) == dataset.usage.to_json()
 
 
 @pytest.mark.parametrize(
@@ -121,7 +121,7 @@ def test_ids(visits):
     data = visits[:24].assign(id=np.repeat(["007", "7", " 7", "A"], 6))
     dataset = build("y ~ t + (1 | id)", data)
     assert dataset.subjects.tolist() == ["007", "7", "A"]
-    assert "007" not in json.dumps(dataset.design.to_json())
+    assert "007" not in json.dumps(asdict(dataset.design))
 
 
 def test_censored_values(visits):

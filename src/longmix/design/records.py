@@ -1,7 +1,7 @@
 """What the design layer hands on: a recipe for the columns, and the arrays that it made from a table."""
 
 import warnings
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -82,9 +82,6 @@ class Design:
         from longmix.design.applying import apply
 
         return apply(self, table, outcomes=outcomes)
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
 
     @classmethod
     def from_json(cls, saved: Any) -> "Design":

@@ -34,10 +34,6 @@ class Usage:
     def to_json(self) -> dict[str, Any]:
         return {**asdict(self), "notes": list(self.notes)}
 
-    @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> "Usage":
-        return cls(**{**saved, "notes": tuple(saved["notes"])})
-
 
 def _count(n: int, noun: str) -> str:
     return f"{n:,} {noun}{'' if n == 1 else 's'}"
