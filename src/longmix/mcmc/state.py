@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from numba import types
 from numba.experimental import structref
-from numba.extending import intrinsic
 
 from longmix.numerics.arrays import Bools, Floats, Ints
 from longmix.numerics.jit import kernel
@@ -113,35 +112,14 @@ structref.define_proxy(_ChainReference, _ChainType, Chain._fields)
 
 def by_reference(chain: Chain) -> Any:
     """The same arrays behind one pointer. Passing them as a tuple would be slow to compile and to run."""
-    pointer = _refer_to_chain((*chain[:-2], *(_refer_to_level(tuple(level)) for level in chain[-2:])))
-    pointer.owner = chain  # the arrays are only borrowed
-    return pointer
-
-
-def _without_owners(context: Any, fields: Any) -> Any:
-    """The tuple, with arrays that count no references. Counting is atomic, and chains would contend for it."""
-
-    def generate(target: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        values = [builder.extract_value(arguments[0], n) for n in range(len(fields))]
-        for n, kind in enumerate(fields):
-            if isinstance(kind, types.Array):
-                array = target.make_array(kind)(target, builder, values[n])
-                array.meminfo = array.meminfo.type(None)
-                values[n] = array._getvalue()
-            target.nrt.incref(builder, kind, values[n])
-        return target.make_tuple(builder, fields, values)
-
-    return fields(fields), generate
-
-
-_borrow: Any = intrinsic(_without_owners)
+    return _refer_to_chain((*chain[:-2], *(_refer_to_level(tuple(level)) for level in chain[-2:])))
 
 
 @kernel
 def _refer_to_level(fields: tuple[Any, ...]) -> Any:
-    return _LevelReference(*_borrow(fields))
+    return _LevelReference(*fields)
 
 
 @kernel
 def _refer_to_chain(fields: tuple[Any, ...]) -> Any:
-    return _ChainReference(*_borrow(fields))
+    return _ChainReference(*fields)

@@ -69,7 +69,13 @@ _call: Any = intrinsic(_call_address)
 
 @kernel
 def run_sweeps(
-    chain: Chain, program: Ints, sweeps: int, tuning: bool, signals: Ints, rng: Generator, first: int = 0
+    chain: Chain,
+    program: Ints,
+    sweeps: int,
+    tuning: bool | np.bool_,
+    signals: Ints,
+    rng: Generator,
+    first: int | np.int64 = 0,
 ) -> None:
     """`signals` counts the sweeps for another thread, which sets its second entry to stop them."""
     for sweep in range(first, sweeps):
@@ -95,7 +101,9 @@ def run_draws(
 ) -> None:
     """Fill the trace (draws, parameters) from draw `first` on, and keep the effects of every `stride`th."""
     for draw in range(first, len(trace)):
-        run_sweeps(chain, program, thin, False, signals, rng)
+        run_sweeps(
+            chain, program, thin, np.bool_(False), signals, rng, np.int64(0)
+        )  # literals would compile it again
         if signals[1]:
             break
         assign(trace[draw], chain.parameters, 1.0)

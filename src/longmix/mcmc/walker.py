@@ -28,7 +28,7 @@ class Walker:
         self.trace, self.stride = np.empty((0, len(self.chain.parameters))), 1
         self.tally = _new_tally(target, self.chain, reference)
         settle(self.pointer)
-        run_sweeps(self.pointer, link(OPENING, self.pointer), 1, False, self.signals.copy(), rng)
+        run_sweeps(self.pointer, link(OPENING, self.pointer), 1, False, self.signals.copy(), rng, 0)
         self.extend(0, 1)  # compiles here, where Ctrl-C is heard
 
     def begin(self, sweeps: int) -> None:

@@ -5,10 +5,10 @@ from weakref import WeakKeyDictionary
 
 import pandas as pd
 
-from longmix.errors import ModelError
+from longmix.errors import ModelError, whole
 from longmix.mcmc.criteria import Scores, pareto_limit, score, total_error
 from longmix.results.document import Document, Section
-from longmix.results.posterior import PosteriorEstimate, require_draws
+from longmix.results.posterior import DRAW_LIMITS, PosteriorEstimate
 
 DRAWS = 500
 _COARSE = 0.35  # the error of a subject's log-likelihood from which its correction is no longer small
@@ -83,7 +83,7 @@ def criteria(estimate: PosteriorEstimate, draws: int = DRAWS) -> Criteria:
 
 
 def _scores(estimate: PosteriorEstimate, draws: int) -> Scores:
-    require_draws("draws", draws)
+    draws = whole("draws", draws, *DRAW_LIMITS)
     if (total := len(estimate.pooled.coefficients)) < 100:
         raise ModelError(f"The criteria need at least 100 draws, and this run has {total}.")
     known = _KNOWN.setdefault(estimate, {})

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from longmix.errors import ModelError, listed
+from longmix.errors import listed
 from longmix.mcmc import diagnostics
 from longmix.mcmc.draws import Draws, Latents
 from longmix.mcmc.population import Group, groups
@@ -18,6 +18,7 @@ from longmix.numerics.arrays import Floats
 from longmix.results.estimate import Estimate, Problem
 
 NOT_CONVERGED = "The chains have NOT converged, so do not rely on these numbers."
+DRAW_LIMITS = (100, 20_000)  # on how many draws a criterion or a check may use
 _CELLS = 4_000_000  # the most that `combine` holds at once
 
 
@@ -175,8 +176,3 @@ def describe(values: Floats) -> dict[str, Floats]:
     lower, upper = np.quantile(values, [0.025, 0.975], axis=0)
     se = values.std(axis=0, ddof=min(1, len(values) - 1))
     return {"estimate": values.mean(axis=0), "se": se, "lower": lower, "upper": upper}
-
-
-def require_draws(option: str, count: object) -> None:
-    if not isinstance(count, int | np.integer) or not 100 <= count <= 20_000:
-        raise ModelError(f"{option} must be a whole number from 100 to 20,000, not {count!r}.")

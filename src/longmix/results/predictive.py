@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from longmix.errors import whole
 from longmix.families import FAMILIES
 from longmix.generate import draw_outcomes
 from longmix.mcmc.implied import core_covariance
 from longmix.numerics.arrays import Floats
 from longmix.results.estimate import Problem
-from longmix.results.posterior import PosteriorEstimate, require_draws
+from longmix.results.posterior import DRAW_LIMITS, PosteriorEstimate
 
 REPLICATES = 200
 COLUMNS = ["observed", "replicated", "lower", "upper", "share_above"]
@@ -21,7 +22,7 @@ def predictive_checks(estimate: PosteriorEstimate, replicates: int = REPLICATES)
 
     `share_above` is the share of the cohorts with a larger value than the data's.
     """
-    require_draws("replicates", replicates)
+    replicates = whole("replicates", replicates, *DRAW_LIMITS)
     saved = estimate.recalled if replicates == REPLICATES else None
     numbers = saved.checks if saved else _checks(estimate, replicates)
     return check_labels(estimate).join(pd.DataFrame(numbers, columns=COLUMNS, copy=True))

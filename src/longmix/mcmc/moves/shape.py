@@ -1,15 +1,15 @@
 """Metropolis steps on one coordinate's skew, scale and location, with its half-normals integrated out.
 
-Given the other coordinates, each unit offers one skew-normal observation. The walk is over a point:
-the skew, the SD of the coordinate's noise given the others', its slopes on them, and the amount of each lift.
+The walk is over a point: the skew, the SD of the coordinate's noise given the others', its slopes on them, and the
+amount of each lift.
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
+from longmix.mcmc.moves.evidence import Evidence, gather_evidence, log_likelihood, redraw_halves
 from longmix.mcmc.moves.level import (
     add_lift,
     coefficient_log_prior,
@@ -21,21 +21,12 @@ from longmix.mcmc.moves.metropolis import accept, propose, tune
 from longmix.mcmc.state import Chain, LevelState
 from longmix.numerics.arrays import Floats
 from longmix.numerics.jit import kernel
-from longmix.numerics.special import skew_mean, split_normal_cdf, sum_logs
-from longmix.numerics.variates import normals_above, uniforms
+from longmix.numerics.special import skew_mean
 from longmix.numerics.vectors import add, add_product, assign, dot
 
 _SKEW, _SD, _SLOPES = 0, 1, 2  # places in a point; the lifts follow the slopes
 _FLIP, _TRADE, _WIDEN, _LENGTHEN = -1, 0, 1, 2  # kinds of step; kind n + 1 moves place n alone
 _HALF_MEAN, _HALF_SD = math.sqrt(2 / math.pi), math.sqrt(1 - 2 / math.pi)
-
-
-class _Evidence(NamedTuple):
-    """Each value is skew * |normal| + normal(0, sd^2 + extra), after scaling by the root of its weight."""
-
-    values: Floats  # (units,)
-    roots: Floats
-    extra: Floats  # from missing cells, or from the data where the effects are integrated out
 
 
 @kernel
@@ -49,11 +40,11 @@ def reshape(
     rng: Generator,
 ) -> None:
     """Walk, then redraw the half-normals. `precision` and `score` say what is known of each unit's noise."""
-    start, evidence = _start(level, k), _evidence(level, k, precision, score)
+    start, evidence = _start(level, k), gather_evidence(level, k, precision, score)
     sloped, steps = not (collapsed or level.ragged), level.shape_steps[1 if collapsed else 0, k]
     slack = skew_mean(level.df[level.block[k]]) - _HALF_MEAN * _mean_inverse(evidence.roots)
     point = start
-    current = _log_density(evidence, point) + _log_prior(chain, level, k, point)
+    current = log_likelihood(evidence, point[_SKEW], point[_SD]) + _log_prior(chain, level, k, point)
     for turn in range(-2, len(steps)):
         kind = _TRADE if turn == -2 else turn
         if not _applies(level, k, kind, sloped) or (kind == _FLIP and rng.random() < 0.7):
@@ -61,13 +52,13 @@ def reshape(
         step = propose(steps[max(kind, 0)], rng)
         trial, jacobian = _step(level, k, point, kind, step, sloped, slack)
         moved = _follow(level, k, evidence, point, trial)
-        proposed = _log_density(moved, trial) + _log_prior(chain, level, k, trial)
+        proposed = log_likelihood(moved, trial[_SKEW], trial[_SD]) + _log_prior(chain, level, k, trial)
         accepted = accept(proposed - current + jacobian, rng)
         if kind != _FLIP:
             steps[kind] = tune(chain, steps[kind], accepted)
         if accepted:
             point, evidence, current = trial, moved, proposed
-    _redraw_halves(level, k, evidence, point, rng)
+    redraw_halves(level, k, evidence, point[_SKEW], point[_SD], rng)
     _apply(chain, level, k, point)
 
 
@@ -78,21 +69,6 @@ def _start(level: LevelState, k: int) -> Floats:
     assign(point[_SLOPES : _SLOPES + len(precision)], precision, -1 / precision[k])
     point[_SKEW], point[_SD], point[_SLOPES + k] = level.skew[k], 1 / math.sqrt(precision[k]), 0.0
     return point
-
-
-@kernel
-def _evidence(level: LevelState, k: int, precision: Floats, score: Floats) -> _Evidence:
-    """A unit with no information gets so much extra variance that it has no say."""
-    weights, halves, n = level.weights[level.block[k]], level.halves[k], len(score)
-    skew, variance = level.skew[k], 1 / level.precision[0, k, k]
-    values, roots, extra = np.empty(n), np.empty(n), np.empty(n)
-    for i in range(n):
-        roots[i] = math.sqrt(weights[i])
-    for i in range(n):
-        total = 1 / max(precision[i], 1e-30 * weights[i] / variance)
-        values[i] = roots[i] * (score[i] * total + skew * halves[i])
-        extra[i] = max(total * weights[i] - variance, 0.0)
-    return _Evidence(values, roots, extra)
 
 
 @kernel
@@ -143,7 +119,7 @@ def _step(
 
 
 @kernel
-def _follow(level: LevelState, k: int, evidence: _Evidence, point: Floats, trial: Floats) -> _Evidence:
+def _follow(level: LevelState, k: int, evidence: Evidence, point: Floats, trial: Floats) -> Evidence:
     size, values = len(level.block), np.empty(len(evidence.values))
     assign(values, evidence.roots, (trial[_SKEW] - point[_SKEW]) * skew_mean(level.df[level.block[k]]))
     add(values, evidence.values, 1.0)
@@ -153,24 +129,7 @@ def _follow(level: LevelState, k: int, evidence: _Evidence, point: Floats, trial
             add_product(
                 values, evidence.roots, level.noise[j] if j < size else level.lift_values[j - size], -change
             )
-    return _Evidence(values, evidence.roots, evidence.extra)
-
-
-@kernel
-def _log_density(evidence: _Evidence, point: Floats) -> float:
-    values, _, extra = evidence
-    skew, variance, total = point[_SKEW], point[_SD] * point[_SD], 0.0
-    leans, squares = np.empty(len(values)), np.empty(len(values))  # of each density's factor
-    for i in range(len(values)):
-        noise = variance + extra[i]
-        inverse = 1 / math.sqrt((noise + skew * skew) * noise)
-        leans[i], squares[i] = skew * values[i] * inverse, noise * inverse * inverse
-        total -= values[i] * values[i] * squares[i] / 2
-    for i in range(len(values)):
-        factor, exponent = split_normal_cdf(leans[i])
-        squares[i] *= factor * factor
-        total += exponent
-    return total + sum_logs(squares) / 2
+    return Evidence(values, evidence.roots, evidence.extra)
 
 
 @kernel
@@ -194,26 +153,6 @@ def _coefficients(chain: Chain, level: LevelState, point: Floats) -> Floats:
         if amounts[lift] != 0:
             add_lift(level, out, lift, amounts[lift])
     return out
-
-
-@kernel
-def _redraw_halves(level: LevelState, k: int, evidence: _Evidence, point: Floats, rng: Generator) -> None:
-    """The noise makes up the difference, so that the outcomes stay as they are."""
-    values, roots, extra = evidence
-    skew, variance = point[_SKEW], point[_SD] * point[_SD]
-    sds, lowers = np.empty(len(values)), np.empty(len(values))
-    for i in range(len(values)):
-        own = variance + extra[i]
-        inverse = 1 / math.sqrt(own * (own + skew * skew))
-        sds[i], lowers[i] = own * inverse, -skew * values[i] * inverse
-    drawn = normals_above(lowers, uniforms(len(values), rng))
-    for i in range(len(values)):
-        drawn[i] = (drawn[i] - lowers[i]) * sds[i] / roots[i]
-    old, centre = level.skew[k], skew_mean(level.df[level.block[k]])
-    noise, halves, seen = level.noise[k], level.halves[k], level.seen[k]
-    for i in range(len(values)):
-        noise[i] += seen[i] * (old * (halves[i] - centre) - skew * (drawn[i] - centre))
-        halves[i] = seen[i] * drawn[i]
 
 
 @kernel
