@@ -211,3 +211,14 @@ def test_a_few_draws_from_a_mirror_mode_with_a_sharp_edge_are_integrated_too():
             np.sqrt(np.mean(np.square(found[own] - special.logsumexp(on_a_grid(panel, point)[1], axis=1))))
             < 0.25
         )
+
+
+def test_the_reported_error_holds_for_a_wild_value_in_two_visits():
+    options = {"outcomes": 1, "subjects": 4, "terms": (("1",),)}
+    panel, model, point = simulated(("skew-t", "skew-t"), 2, residual_scale=0.07, **options)
+    panel.y[0, panel.starts[:-1]] -= 12
+    found = [log_likelihood(panel, model, point[None], seed, tolerance=0.004) for seed in range(40)]
+    errors = np.array([own.values[0] for own in found]) - special.logsumexp(
+        on_a_grid(panel, point)[1], axis=1
+    )
+    assert np.mean(errors**2) < 2 * np.mean([own.variance for own in found])

@@ -13,6 +13,7 @@ from longmix.mcmc.marginal.records import Lanes, Mixture, Terms
 from longmix.numerics.arrays import Floats
 
 _MOST_PASSES, _SEARCH = 24, 200  # over the lanes in one round, and those passes times the terms
+_FEW_TERMS = 5  # with no more, a far mode is likely even where the search has not met it
 _CONFLICT = 10.0  # the squared standardised value, beyond its mean, from which a term may have two causes
 
 
@@ -39,7 +40,8 @@ def fit_proposal(terms: Terms, lanes: Lanes, rng: Generator) -> Proposal:
     mixture = Mixture(np.zeros((3, len(wide))), np.array([narrow, wide, wide]))
     # Modes that are further apart take more finding. Many visits outvote a wild one, and leave none far off.
     passes = min(int(math.sqrt(conflict)), max(_SEARCH // len(terms.part), 3), _MOST_PASSES)
-    needed = 3 if adapt(frame, terms, lanes, mixture, passes, rng) > 0.002 else 1
+    missed = adapt(frame, terms, lanes, mixture, passes, rng)
+    needed = 3 if missed > 0.002 or len(terms.part) <= _FEW_TERMS else 1
     return Proposal(frame.trust, misfit, Mixture(mixture.means[:needed], mixture.roots[:needed]))
 
 
