@@ -18,6 +18,7 @@ from longmix.numerics.arrays import Bools, Floats
 
 FIRST_FLOOR, _LAST_FLOOR = 1e-6, 1e-10  # residual variances, as shares of an outcome's variance
 _FEW = 60  # subjects
+_FEW_VISITS = 1.5  # of the average subject, for each random column of an outcome
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,12 +122,13 @@ def _floor_costs(deviance: Deviance, state: State) -> Floats:
 
 
 def _may_have_rivals(peak: Peak, layout: Layout) -> bool:
-    """Where simulation finds them: common effects, few subjects, a boundary, or residuals that can mimic effects."""
-    minimum, several = peak.minimum, len(layout.coordinates) > 1
-    constrained = layout.structure != "separate" or len(layout.effect_blocks) > 1
-    if layout.common or peak.deviance.n_subjects <= _FEW or not minimum.converged:
-        return True
-    return several and (bool(peak.null.any()) or (constrained and len(layout.residual_blocks) == 1))
+    """Where simulation finds them: few subjects, a boundary, or residuals that can mimic the effects."""
+    deviance = peak.deviance
+    visits = deviance.patterns.visits @ deviance.patterns.observed / deviance.n_subjects
+    few_visits = (visits < _FEW_VISITS * deviance.subjects.stacking.n_random).any()
+    constrained = len(layout.effect_blocks) > 1 and any(len(block) > 1 for block in layout.residual_blocks)
+    unsettled = not peak.minimum.converged or peak.null.any()
+    return bool(deviance.n_subjects <= _FEW or few_visits or constrained or unsettled)
 
 
 def _further_starts(peaks: list[Peak], layout: Layout) -> int:
