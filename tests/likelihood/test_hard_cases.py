@@ -1,5 +1,8 @@
+import numpy as np
 import pytest
 from hard_cases import Oracle, hard_case, verdict
+
+import longmix
 
 pytestmark = pytest.mark.filterwarnings("ignore::longmix.LongmixWarning")
 
@@ -20,3 +23,16 @@ def test_the_best_of_several_maxima_is_found(seed, most):
     case = hard_case(seed, most_subjects=most)
     assert len(case.fit().estimate.solution.peaks) > 1
     assert not verdict(case, Oracle(case).best_loglik()).startswith("WRONG")
+
+
+@pytest.mark.parametrize("seed", [10914, 61233, 135753, 217256])
+def test_the_best_maximum_is_also_found_beside_a_binary_outcome(seed):
+    """The outcomes are independent, so their log-likelihoods add."""
+    case, rng = hard_case(seed), np.random.default_rng(0)
+    level = 2 * rng.normal(size=500)[case.data["id"]]
+    data = case.data.assign(b=level + rng.logistic(size=len(level)) > 0)
+    marker, binary = f"y0 ~ t + arm + ({case.random})", "b ~ t + (1 | id)"
+    options = {"family": {"b": "binomial"}, "quadrature": 1}
+    apart = longmix.fit(marker, data, method="ml").loglik + longmix.fit(binary, data, **options).loglik
+    joint = longmix.fit([marker, binary], data, structure="independent", **options)
+    assert joint.loglik == pytest.approx(apart, abs=1e-3)

@@ -9,23 +9,21 @@ from longmix.likelihood import chart
 from longmix.likelihood.chart import Geometry
 from longmix.likelihood.generalised.batches import Columns, owners
 from longmix.likelihood.generalised.deviance import Position
+from longmix.likelihood.optimum import FEW_SUBJECTS, FEW_VISITS
 from longmix.numerics.arrays import Floats
 
-_FEW_SUBJECTS, _FEW_VALUES = 60, 2000  # with more, only common effects have shown second maxima
+_FEW_VALUES = 2000
 
 
 def starting_positions(
     outcomes: Sequence[Columns], layout: Layout, geometry: Geometry, coefficients: Floats, loadings: Floats
 ) -> Iterator[Position]:
-    """One start or, for common effects, one with the effects following each outcome. Small cohorts get more."""
+    """One start or, for common effects, one with the effects following each outcome. Thin data get more."""
     between, within = np.array([_variances(own, coefficients[own.coefficients]) for own in outcomes]).T
     dispersed = [own.outcome for own in outcomes if own.family.dispersion]
     # Multipliers of the first effect's variance, the other effects', and the noise's.
     shares = [(1.0, 0.25, 1.0), (0.02, 0.005, 2.0), (0.5, 2.0, 0.05), (1.0, 0.001, 0.3)]
-    small = (
-        len(outcomes[0].starts) - 1 <= _FEW_SUBJECTS and min(len(own.y) for own in outcomes) <= _FEW_VALUES
-    )
-    for first, others, noisy in shares if small else shares[:1]:
+    for first, others, noisy in shares if _may_have_rivals(outcomes) else shares[:1]:
         for leader in range(len(outcomes)) if layout.common else [None]:
             own_loadings = (
                 np.where(np.arange(len(outcomes)) == leader, 1.0, 0.01) if layout.scaled else loadings
@@ -36,6 +34,14 @@ def starting_positions(
                 effects[own.coordinates] = variance * np.where(np.arange(len(own.z)) == 0, first, others)
             point = chart.locate(geometry, np.diag(np.concatenate([effects, noise])), own_loadings)
             yield Position(coefficients, point, np.sqrt(np.minimum(noise[dispersed], 4.0)))
+
+
+def _may_have_rivals(outcomes: Sequence[Columns]) -> bool:
+    """With few subjects, or so few visits that an outcome's own noise can mimic its effects."""
+    subjects = len(outcomes[0].starts) - 1
+    small = subjects <= FEW_SUBJECTS and min(len(own.y) for own in outcomes) <= _FEW_VALUES
+    noisy = [own for own in outcomes if own.family.normal or own.family.dispersion]
+    return small or any(len(own.y) < FEW_VISITS * len(own.z) * subjects for own in noisy)
 
 
 def _following(

@@ -14,11 +14,10 @@ from longmix.likelihood.normal import starts
 from longmix.likelihood.normal.deviance import Deviance, State
 from longmix.likelihood.normal.refusals import require_identified, unbounded
 from longmix.likelihood.normal.sketch import can_sketch, sketch
+from longmix.likelihood.optimum import FEW_SUBJECTS, FEW_VISITS
 from longmix.numerics.arrays import Bools, Floats
 
 FIRST_FLOOR, _LAST_FLOOR = 1e-6, 1e-10  # residual variances, as shares of an outcome's variance
-_FEW = 60  # subjects
-_FEW_VISITS = 1.5  # of the average subject, for each random column of an outcome
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,16 +124,16 @@ def _may_have_rivals(peak: Peak, layout: Layout) -> bool:
     """Where simulation finds them: few subjects, a boundary, or residuals that can mimic the effects."""
     deviance = peak.deviance
     visits = deviance.patterns.visits @ deviance.patterns.observed / deviance.n_subjects
-    few_visits = (visits < _FEW_VISITS * deviance.subjects.stacking.n_random).any()
+    few_visits = (visits < FEW_VISITS * deviance.subjects.stacking.n_random).any()
     constrained = len(layout.effect_blocks) > 1 and any(len(block) > 1 for block in layout.residual_blocks)
     unsettled = not peak.minimum.converged or peak.null.any()
-    return bool(deviance.n_subjects <= _FEW or few_visits or constrained or unsettled)
+    return bool(deviance.n_subjects <= FEW_SUBJECTS or few_visits or constrained or unsettled)
 
 
 def _further_starts(peaks: list[Peak], layout: Layout) -> int:
     """Search on where rivals have shown up or are likeliest. Large cohorts need less."""
     n_subjects, n_outcomes = peaks[0].deviance.n_subjects, len(layout.coordinates)
-    few_and_singular = n_subjects <= _FEW and n_outcomes > 1 and peaks[0].null.any()
+    few_and_singular = n_subjects <= FEW_SUBJECTS and n_outcomes > 1 and peaks[0].null.any()
     if len(_distinct(peaks)) > 1 or few_and_singular or (layout.common and layout.n_effects > 1):
         return int(min(6 * n_outcomes, 24, 1000 / n_subjects + 2))
     return 0
