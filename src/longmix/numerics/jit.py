@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from numba import njit
 from numba.core.caching import FunctionCache
+from numba.core.cpu import CPUContext
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -19,6 +20,9 @@ _FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _ROOT = Path(__file__).parents[2]
 _IMPORT = re.compile(r"^from (longmix[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+
+# Start new arrays on a cache line, not on numba's 32 bytes: a vector that straddles two takes half as long again.
+CPUContext.get_preferred_array_alignment = lambda context, kind: 64  # type: ignore[method-assign]
 
 
 def kernel(function: Function) -> Function:
