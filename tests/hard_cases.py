@@ -1,6 +1,7 @@
 """Seeded cohorts that are hard to fit, and an independent optimiser to hold longmix against."""
 
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -167,7 +168,11 @@ class Oracle:
                 [factor[self.free], root[self.free_residual], rng.normal(size=self.k * self.scaled)]
             )
             options = {"maxiter": 400, "maxcor": 40, "ftol": 1e-11}
-            best = min(best, minimize(self.deviance, start, jac=True, method="L-BFGS-B", options=options).fun)
+            with suppress(np.linalg.LinAlgError):  # a line search can step onto a singular covariance
+                best = min(
+                    best, minimize(self.deviance, start, jac=True, method="L-BFGS-B", options=options).fun
+                )
+        assert np.isfinite(best)
         free = self.case.data[self.case.outcomes].count().to_numpy() - 3 * self.reml
         constant = free @ np.log(2 * np.pi * self.case.units**2) + 2 * self.reml * self.k * np.log(
             self.case.time_unit
