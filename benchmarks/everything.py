@@ -7,7 +7,7 @@ from pathlib import Path
 import harness
 
 NAMES = ["likelihood", "families", "bootstrap", "sampling", "sampling_runs", "shell", "shapes", "features"]
-NAMES += ["registry", "reading", "forecasts", "criteria", "report"]
+NAMES += ["cores", "registry", "reading", "forecasts", "criteria", "report"]
 
 if __name__ == "__main__":
     parser = harness.parser(__doc__)
