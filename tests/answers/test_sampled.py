@@ -265,6 +265,27 @@ def test_rows_that_rest_on_a_separated_term_are_blank():
         assert list(table.probability.isna()) == [True] * 8 + [False] * 72
 
 
+@pytest.mark.parametrize(("family", "only"), [("poisson", 0), ("binomial", 0), ("binomial", 1)])
+def test_a_history_may_not_contradict_a_separated_term(family, only):
+    data, rng = cohort(80)
+    data["g"] = 1 * ((data.t == 2) & (data.id < 20))
+    data["y"] = np.where(data.g, only, rng.binomial(1, special.expit(data.eta)))
+    fit = longmix.fit("y ~ t + g + (1 | id)", data, family=family)
+    ask, past = partial(fit.predict, ROW | {"g": 0}), PAST.assign(g=[0, 0, 1], y=[1, 0, only])
+    assert ask(history=past)["mean"].item() == pytest.approx(ask(history=past[:2])["mean"].item(), rel=0.01)
+    with pytest.raises(LongmixError, match="rules out the value of y"):
+        ask(history=past.assign(y=[1, 0, 1 - only]))
+
+
+def test_a_count_quantile_ignores_the_others_that_are_asked_for():
+    eta = np.linspace(2, 4.5, 20)[:, None] + np.random.default_rng(1).normal(0, 0.4, 500)
+    mixture = Mixture.of(Sampled(FAMILIES["negbin"], eta), np.ones(500), np.ones(20), 1)
+    shares = np.array([0.5, 0.975, 0.99, 0.9999])
+    together = mixture.quantiles(shares)
+    np.testing.assert_array_equal(together, [mixture.quantiles(share[None])[0] for share in shares])
+    assert (np.diff(together, axis=0) >= 0).all()
+
+
 def test_one_thread_gives_the_numbers_of_several(monkeypatch):
     posterior, past = known("skew-t", "skew-t", "subject")[0], cohort(30)[0].eval("y = 5 + eta")
     found = []

@@ -44,10 +44,8 @@ def draw_effects(
     """
     n, layout = len(parameters.coefficients), model.layout
     sampler = Sampler(Given(Cohort(panel, model), parameters))
-    noise, own_tails = (
-        sampler.noise(np.random.default_rng(seed)),
-        model.tails == "subject" and heavy(model.residuals),
-    )
+    noise = sampler.noise(np.random.default_rng(seed))
+    own_tails = model.tails == "subject" and heavy(model.residuals)
     effects = np.empty((panel.n_subjects, layout.n_effects, n))
     weights = np.empty((panel.n_subjects, len(layout.residual_blocks), n)) if own_tails else None
 

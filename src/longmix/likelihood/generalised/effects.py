@@ -17,10 +17,8 @@ from longmix.panel import Panel
 def draw_effects(panel: Panel, model: Model, parameters: Parameters, seed: int) -> Floats:
     """(subjects, draws, effects). All subjects use the same random numbers, so none depends on who else is here."""
     size, count = model.layout.n_effects, len(parameters.coefficients)
-    noise, subjects = (
-        Noise.draw(size, count, np.random.default_rng(seed)),
-        _Subjects(panel, model, parameters),
-    )
+    noise = Noise.draw(size, count, np.random.default_rng(seed))
+    subjects = _Subjects(panel, model, parameters)
     out = np.empty((panel.n_subjects, size, count))
 
     def draw(i: int) -> None:

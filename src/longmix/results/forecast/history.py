@@ -25,6 +25,7 @@ def read_history(estimate: Estimate, history: Any) -> Dataset:
         past = estimate.design.apply(history, outcomes=True)
         visits.require_ids(estimate, past)
         _require_estimable(estimate, past)
+        _require_possible(estimate, past)
     except DataError as error:
         raise DataError(f"Cannot use the history. {error}") from None
     copies = (f"In the history: {text}" for text in copy_warnings(past.panel))
@@ -47,6 +48,21 @@ def _require_estimable(estimate: Estimate, past: Dataset) -> None:
             raise DataError(
                 f"The fit has no data on {name} at the combination of covariates in {in_rows(rows)}."
             )
+
+
+def _require_possible(estimate: Estimate, past: Dataset) -> None:
+    """A separated term allows one value only. Any other would be put down to the subject's own effects."""
+    for k, name in enumerate(estimate.names):
+        if len(rows := np.flatnonzero(past.panel.observed[k] & ~visits.answerable(estimate, past.panel, k))):
+            panel = estimate.aliasing.reduce(past.panel)
+            curve = Targets.of(panel, k, rows, rows).at_zero(estimate.point.coefficients)
+            trials = 1.0 if panel.trials is None else panel.trials[k, rows]
+            allowed = np.where((curve > 0) & (panel.families[k].link == "logit"), trials, 0.0)
+            if len(rows := past.rows[rows[panel.y[k, rows] != allowed]]):
+                raise DataError(
+                    f"A separated term rules out the value of {name} in {in_rows(rows)}, since the fitted data "
+                    "never vary at those covariates. Leave the value out, or refit with it."
+                )
 
 
 def _blank_covariates(past: Dataset) -> Iterator[str]:

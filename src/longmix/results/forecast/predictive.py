@@ -95,12 +95,15 @@ class Mixture:
         return cls(level, dispersion, trials, seed, means, table)
 
     def quantiles(self, probabilities: Floats) -> Floats:
-        """Beyond the table they come from draws. Each row restarts the stream, so that none depends on the others."""
+        """Those beyond the table come from draws. Each row restarts the stream, so that none depends on the others."""
         values = (self.table <= probabilities[:, None, None]).sum(axis=2).astype(float)
-        for row in np.flatnonzero(~(self.table[:, -1] > probabilities.max())):
+        beyond = ~(self.table[:, -1] > probabilities[:, None])
+        for row in np.flatnonzero(beyond.any(axis=0)):
             rng = np.random.default_rng(self.seed)
             drawn = self.level.family.draw(self.level.draws[row], self.dispersion, self.trials[row], rng)
-            values[:, row] = order_statistics(drawn[None], probabilities)[:, 0]
+            own = beyond[:, row]  # so far, these hold the table's end, or 0 where there is no table
+            found = order_statistics(drawn[None], probabilities[own])[:, 0]
+            values[own, row] = np.maximum(values[own, row], found)
         return values
 
     def probability(self, limits: Floats, below: bool) -> Floats:
