@@ -243,6 +243,20 @@ def test_each_draw_follows_its_own_parameters_for_a_subject_far_from_the_rest(fa
         assert stats.kstest(ranks, "uniform").statistic < 0.03
 
 
+@pytest.mark.parametrize("sd", [5.0, 10.0])
+def test_a_subject_with_no_events_keeps_the_long_tail_of_a_wide_prior(sd):
+    data, rng = cohort(30)
+    data["y"] = rng.binomial(1, special.expit(data.eta))
+    estimate = longmix.fit("y ~ t + (1 | id)", data, family="binomial").estimate
+    point = replace(estimate.point, coefficients=np.zeros(2), effects=Level.normal(np.array([[sd**2]])))
+    panel = estimate.design.apply(data[:6].assign(y=0), outcomes=True).panel
+    drawn = draw_effects(panel, estimate.model, point.map(lambda own: np.array([own] * 20_000)), 1)
+    b = np.linspace(-6 * sd, 6, 20_001)
+    exact = special.softmax(-0.5 * (b / sd) ** 2 + 6 * special.log_expit(-b)).cumsum()
+    shares = np.interp(np.quantile(drawn, [0.025, 0.975]), b, exact)
+    assert shares == pytest.approx([0.025, 0.975], abs=0.005)
+
+
 @pytest.mark.parametrize("family", [family for family in FAMILIES.values() if not family.normal])
 def test_a_density_is_a_part_in_the_value_plus_a_part_in_the_dispersion(family):
     """Drawing the effects takes it to be."""

@@ -13,6 +13,8 @@ from longmix.numerics.lanes import transposed
 
 # The t's tails cover the density's, so each step forgets the start with a fixed chance, usually over a half.
 _STEPS, _DF = 10, 6.0
+# Some are wider. A subject with no events has the prior's tail on one side, far beyond what the curvature suggests.
+_SCALES, _SHARES = np.array([1.0, 3.0]), np.array([0.7, 0.3])
 
 
 class Noise(NamedTuple):
@@ -22,10 +24,12 @@ class Noise(NamedTuple):
 
     @classmethod
     def draw(cls, size: int, lanes: int, rng: np.random.Generator) -> "Noise":
-        proposals = rng.standard_normal((_STEPS, size, lanes)) / np.sqrt(
-            rng.chisquare(_DF, (_STEPS, 1, lanes)) / _DF
-        )
-        log_densities = -(_DF + size) / 2 * np.log1p(np.square(proposals).sum(axis=1) / _DF)
+        scales = rng.choice(_SCALES, (_STEPS, 1, lanes), p=_SHARES)
+        scales /= np.sqrt(rng.chisquare(_DF, scales.shape) / _DF)
+        proposals = rng.standard_normal((_STEPS, size, lanes)) * scales
+        squares = np.square(proposals).sum(axis=1)[..., None] / _SCALES**2
+        each = np.log(_SHARES) - size * np.log(_SCALES) - (_DF + size) / 2 * np.log1p(squares / _DF)
+        log_densities = np.logaddexp(each[..., 0], each[..., 1])
         return cls(proposals, log_densities, -rng.standard_exponential((_STEPS, lanes)))
 
 
