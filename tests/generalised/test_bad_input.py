@@ -1,6 +1,7 @@
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 from generalised.oracle import binary_profile, cohort, joint
 
@@ -149,6 +150,19 @@ def test_effects_that_predict_all_but_one_visit_are_refused(quadrature):
     assert (np.diff(binary_profile(data, "y0", "1 + t", [3, 10, 100])) > 0.1).all()
     with pytest.raises(ModelError, match="Separation within subjects"):
         longmix.fit("y0 ~ arm + t + (1 + t | id)", data, family="binomial", quadrature=quadrature)
+
+
+def test_one_extreme_covariate_under_a_random_slope_warns_and_is_not_separation():
+    rng, subject = np.random.default_rng(0), np.repeat(np.arange(200), 10)
+    x = rng.lognormal(size=2000)
+    x[5] = 3000
+    level, slope = rng.normal([-0.5, 0.3], [1, 0.5], (200, 2))[subject].T
+    data = pd.DataFrame({"id": subject, "x": x, "y": 1 * (level + slope * x > rng.logistic(size=2000))})
+    with pytest.warns(LongmixWarning, match="vast in some values of y"):
+        whole = longmix.fit("y ~ x + (x | id)", data, family="binomial")
+    table = whole.coefficients
+    assert whole.converged and (abs(table["estimate"] - [-0.5, 0.3]) < 2 * table["se"]).all()
+    assert not longmix.fit("y ~ x + (x | id)", data.drop(5), family="binomial").warnings
 
 
 def test_one_subject_who_changes_back_gives_a_fit_and_a_resample_without_them_fails():

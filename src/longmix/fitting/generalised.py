@@ -8,6 +8,7 @@ import numpy as np
 from longmix.errors import ModelError, listed
 from longmix.families import MOST_DISPERSION
 from longmix.likelihood.generalised import Solution, solve
+from longmix.likelihood.generalised.boundaries import swamped_by_effects
 from longmix.likelihood.generalised.corrections import infer, overdispersion
 from longmix.likelihood.generalised.search import SETTLED
 from longmix.likelihood.rules import MOST_ORDER
@@ -22,7 +23,7 @@ def fit_generalised(
     order = None if quadrature is None else int(quadrature)
     solution = solve(problem.panel, problem.model.layout, order, problem.names)
     spread, moved = _overdispersed(problem, solution, inference), solution.summits[0].moved
-    warnings = (*_unsettled(solution), *spread * (inference != "robust"))
+    warnings = (*_unsettled(solution), *_swamped(problem, solution), *spread * (inference != "robust"))
     estimate = LikelihoodEstimate(
         **problem.parts(
             warnings=warnings, notes=(*spread * (inference == "robust"), *_poisson_limit(problem, solution))
@@ -74,6 +75,15 @@ def _unsettled(solution: Solution) -> tuple[str, ...]:
     return (
         f"The integration did not settle: its last refinement, to {solution.peak.deviance.plan.rule.words}, still "
         f"moved the estimates by {moved:.2g} standard errors. Fewer random terms would be more reliable.",
+    )
+
+
+def _swamped(problem: Problem, solution: Solution) -> tuple[str, ...]:
+    return tuple(
+        f"The random effects are vast in some values of {problem.names[k]}, as where a covariate with a random slope "
+        "is extreme. The integration is unreliable there, and the estimates may be off. Check such a covariate for "
+        "errors, or take its logarithm."
+        for k in swamped_by_effects(solution.peak)
     )
 
 

@@ -54,18 +54,26 @@ def separated_by_effects(peak: Peak, layout: Layout) -> list[int]:
     """Binomial outcomes of which vast effects predict every value. Their variance and coefficients grow together.
 
     Effects can cancel at one time, such as the first visit. If they are boundless elsewhere, misses there do not count.
+    Elsewhere must be many values: one extreme covariate makes a few effects boundless where a maximum exists.
     """
     if layout.common and not layout.scaled:  # the other outcomes fix the variance
         return []
-    missed, missed_by_vast, variance, count = _misses(peak)
+    missed, missed_by_vast, vast, variance, count = _misses(peak)
     complete = (missed == 0) & (variance > _VAST**2 * count)
-    return np.flatnonzero(complete | (missed_by_vast == 0) & (variance > _BOUNDLESS**2 * count)).tolist()
+    partial = (missed_by_vast == 0) & (vast > count / 3) & (variance > _BOUNDLESS**2 * count)
+    return np.flatnonzero(complete | partial).tolist()
+
+
+def swamped_by_effects(peak: Peak) -> list[int]:
+    """Binomial outcomes with boundless effects in some values. Their likelihood is a step, which no rule resolves."""
+    *_, variance, count = _misses(peak)
+    return np.flatnonzero(variance > _BOUNDLESS**2 * count).tolist()
 
 
 def _misses(peak: Peak) -> Floats:
-    """(4, outcomes): values that the modes miss, those of them with vast effects, the summed variance, and values."""
+    """(5, outcomes): values that the modes miss, those with vast effects, all with them, summed variance, values."""
     deviance, values = peak.deviance, peak.deviance.values(peak.state.position)
-    sums = np.zeros((4, len(values.loadings)))
+    sums = np.zeros((5, len(values.loadings)))
     for batch, guess in zip(deviance.batches, peak.state.guesses, strict=True):
         cells = batch.cells
         for own, place in zip(cells.outcomes, cells.places, strict=True):
@@ -73,5 +81,6 @@ def _misses(peak: Peak) -> Floats:
                 k, weights = own.outcome, deviance.weights[batch.subjects][cells.owner[place]]
                 missed = weights * (own.y != own.trials * (guess.t[place] > 0))
                 variance = np.square(values.loadings[k] * values.factor.T @ cells.z[:, place]).sum(axis=0)
-                sums[:, k] += missed.sum(), missed @ (variance > _VAST**2), variance.sum(), len(own.y)
+                vast = variance > _VAST**2
+                sums[:, k] += missed.sum(), missed @ vast, vast.sum(), variance.sum(), len(own.y)
     return sums
