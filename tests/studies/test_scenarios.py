@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 import longmix
-from longmix import LongmixError
+from longmix import LongmixError, LongmixWarning
 
 FORMULA = "egfr ~ arm * years + (1 + years | id)"
 PLAN = {
@@ -41,6 +41,18 @@ def test_dropout_from_a_fit_needs_its_visits_in_order():
     for rows in (cohort[::-1], cohort.sample(frac=1, random_state=1)):
         with pytest.raises(LongmixError, match="go back in 'years'"):
             longmix.scenario(longmix.fit(FORMULA, rows), dropout=0.2)
+
+
+@pytest.mark.filterwarnings("error")
+def test_dropout_takes_sorted_visits_of_a_model_with_no_number_for_time():
+    cohort = longmix.scenario(FORMULA, **PLAN).simulate(60, seed=1)
+    cohort["visit"] = np.where(cohort.years < 2, "pre", "post")
+    cohort["sbp"] = np.random.default_rng(0).normal(130, 10, len(cohort))
+    drawn = longmix.scenario(longmix.fit("egfr ~ visit + (1 | id)", cohort), dropout=1).simulate(seed=1)
+    assert len(drawn) < len(cohort) and (drawn.groupby("id").visit.first() == "pre").all()
+    by_pressure = longmix.fit("egfr ~ sbp + (1 | id)", cohort)
+    with pytest.warns(LongmixWarning, match="go back in 'sbp'. If that is time"):
+        assert len(longmix.scenario(by_pressure, dropout=1).simulate(seed=1)) < len(cohort)
 
 
 def test_a_plan_must_state_its_trials():

@@ -1,18 +1,18 @@
 """Scenarios from stated parameters, or from a fit."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from longmix.covariance import arrange
 from longmix.design.build import build
 from longmix.design.formula import formula_texts, parse
 from longmix.design.records import Dataset, Design
 from longmix.design.responses import resolve_families
-from longmix.errors import ModelError, listed, require_choice
+from longmix.errors import LongmixWarning, ModelError, listed, require_choice
 from longmix.model import TAILS, Model, Parameters
 from longmix.numerics.arrays import Floats
 from longmix.results.estimate import Estimate
@@ -80,24 +80,32 @@ def from_estimate(
         )
     scenario = _scenario(description, dataset, estimate.model, parameters, dropout, planned)
     if dropout and not planned:
-        _require_time_order(dataset)
+        _check_time_order(dataset)
     return scenario
 
 
-def _require_time_order(dataset: Dataset) -> None:
-    """Dropout cuts a subject's last rows. Any covariate that only ever rises may be the time."""
-    steps = dataset.covariates.apply(_places).groupby(dataset.panel.subject_of_row).diff()
+def _check_time_order(dataset: Dataset) -> None:
+    """Dropout cuts a subject's last rows. Any number that only ever rises may be the time.
+
+    One that only falls, or has a random slope, is taken for time too. Any other may be a measurement.
+    """
+    numbers = dataset.covariates.select_dtypes("number")
+    steps = numbers.groupby(dataset.panel.subject_of_row).diff()
     falls, rises = (steps < 0).any(), (steps > 0).any()
-    if falls.any() and not (rises & ~falls).any():
-        raise ModelError(
-            "dropout needs each subject's visits in order of time, but some rows go back in "
-            f"{listed(map(repr, steps.columns[falls]))}. Sort the table and fit again, or state the visits."
-        )
+    if not falls.any() or (rises & ~falls).any():
+        return
+    text = (
+        "dropout needs each subject's visits in order of time, but some rows go back in "
+        f"{listed(map(repr, steps.columns[falls]))}."
+    )
+    if (falls & ~rises).any() or _with_random_slopes(dataset.design) & set(steps.columns[falls]):
+        raise ModelError(f"{text} Sort the table and fit again, or state the visits.")
+    warnings.warn(f"{text} If that is time, sort the table and fit again.", LongmixWarning, stacklevel=4)
 
 
-def _places(column: pd.Series) -> pd.Series:
-    """Numbers as they are, and labels as their places among the levels."""
-    return (column.cat.codes.where(column.notna()) if column.dtype == "category" else column).astype(float)
+def _with_random_slopes(design: Design) -> set[str]:
+    terms = (term for formula in design.parsed for part in formula.right.random for term in part)
+    return {name for term in terms for factor in term for name in factor.variables}
 
 
 def _planned(design: Design, visits: Any, groups: Any) -> Dataset:
