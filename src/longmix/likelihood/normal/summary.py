@@ -58,9 +58,8 @@ class Summary:
     def subjects(self, weights: Floats | None = None) -> Subjects:
         weights = np.ones(self.n_subjects) if weights is None else weights
         (index,) = weights.nonzero()
-        spare = np.zeros(
-            -len(index) % 8, bool
-        )  # subjects of no weight, so that each run of lanes is whole vectors
+        # Subjects of no weight fill the last vector of lanes.
+        spare = np.zeros(-len(index) % 8, bool)
         chosen, counts = np.concatenate([index, spare]), np.concatenate([weights[index], spare])
         return Subjects(self.stacking, self.cells, self.lanes, chosen, counts)
 
