@@ -12,8 +12,9 @@ from longmix.likelihood import chart
 from longmix.likelihood.chart import Geometry, Point
 from longmix.likelihood.newton import Expansion
 from longmix.likelihood.normal.crossproducts import assemble_totals
+from longmix.likelihood.normal.derivatives import Sums, derivative_sums
 from longmix.likelihood.normal.patterns import Patterns, complete, precision_changes, precisions, profile_out
-from longmix.likelihood.normal.subjects import Subjects, Sums, derivative_sums, explained
+from longmix.likelihood.normal.subjects import Subjects, explained
 from longmix.numerics.arrays import Floats, Ints
 from longmix.numerics.threads import in_parallel
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from longmix.likelihood.normal.crossproducts import Stacking, assemble_totals, disperse_totals
-from longmix.likelihood.normal.subjects import DETERMINANT, FIXED, RESIDUAL, Sums, add, add_pair_traces
+from longmix.likelihood.normal.derivatives import DETERMINANT, FIXED, RESIDUAL, Sums, add_pair_traces
+from longmix.likelihood.normal.subjects import add
 from longmix.numerics.arrays import Bools, Floats, Ints
 from longmix.numerics.jit import kernel
 
