@@ -28,4 +28,4 @@ def _commands():
 
 
 def _changelog():
-    return (Path(__file__).parents[1] / "CHANGELOG.md").read_text(encoding="utf-8")
+    return (Path(__file__).parents[1] / "CHANGELOG.md").read_text(encoding="utf-8").replace("](docs/", "](")
