@@ -13,7 +13,7 @@ def test_a_hard_case_reaches_the_best_known_maximum(seed):
     assert not verdict(case, Oracle(case).best_loglik(2) if case.identifiable else None).startswith("WRONG")
 
 
-SEVERAL_OUTCOMES = [(798, 500), (1195, 150), (1278, 150), (1451, 150), (1475, 150)]
+SEVERAL_OUTCOMES = [(798, 500), (1195, 150), (1278, 150), (1451, 150), (1475, 150), (11511, 500)]
 ONE_OUTCOME_WITH_FEW_VISITS = [(10914, 500), (61233, 500), (135753, 500), (191108, 500)]
 
 
@@ -36,3 +36,10 @@ def test_the_best_maximum_is_also_found_beside_a_binary_outcome(seed):
     apart = longmix.fit(marker, data, method="ml").loglik + longmix.fit(binary, data, **options).loglik
     joint = longmix.fit([marker, binary], data, structure="independent", **options)
     assert joint.loglik == pytest.approx(apart, abs=1e-3)
+
+
+def test_a_sketch_that_hides_the_best_maximum_is_not_trusted(monkeypatch):
+    """The residuals correlate almost perfectly, so a small error in the coefficients changes the landscape."""
+    monkeypatch.setattr("longmix.likelihood.normal.search.can_sketch", lambda deviance: True)
+    case = hard_case(11369)
+    assert not verdict(case, Oracle(case).best_loglik()).startswith("WRONG")

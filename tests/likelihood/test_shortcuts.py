@@ -9,7 +9,7 @@ from longmix.covariance import STRUCTURES
 from longmix.likelihood import chart
 from longmix.likelihood.normal import search, solve
 from longmix.likelihood.normal.influence import subject_gradients
-from longmix.likelihood.normal.sketch import can_sketch, sketch
+from longmix.likelihood.normal.sketch import sketch
 from longmix.likelihood.normal.starts import neutral
 
 
@@ -58,11 +58,13 @@ def test_each_subjects_gradient(structure, correlated):
 
 @pytest.mark.parametrize("structure", ["shared", "scaled"])
 def test_scouting_on_the_sketch_finds_every_maximum_of_the_long_search(structure, monkeypatch):
-    panel, layout = cohort(5, structure, outcomes=3, subjects=200, correlated=False)
-    unrelated = 12 * np.random.default_rng(0).normal(size=(3, 200))  # the effects may follow any outcome
+    panel, layout = cohort(5, structure, outcomes=3, subjects=5000, correlated=False)
+    unrelated = 12 * np.random.default_rng(0).normal(size=(3, 5000))  # the effects may follow any outcome
     panel.y[:] += unrelated[:, panel.subject_of_row]
+    leads, scout = [], search._scout
+    monkeypatch.setattr(search, "_scout", lambda *given: leads.extend(scout(*given)) or leads)
     scouted = solve(panel, layout, True).peaks
-    assert can_sketch(scouted[0].deviance)
+    assert leads
     monkeypatch.setattr(search, "can_sketch", lambda deviance: False)
     direct = solve(panel, layout, True).peaks
     assert len(direct) > 1

@@ -13,7 +13,7 @@ from longmix.likelihood.newton import Minimum, minimise
 from longmix.likelihood.normal import starts
 from longmix.likelihood.normal.deviance import Deviance, State
 from longmix.likelihood.normal.refusals import require_identified, unbounded
-from longmix.likelihood.normal.sketch import can_sketch, sketch
+from longmix.likelihood.normal.sketch import can_sketch, is_faithful, sketch
 from longmix.likelihood.optimum import FEW_SUBJECTS, FEW_VISITS
 from longmix.numerics.arrays import Bools, Floats
 
@@ -46,7 +46,7 @@ def find_peaks(deviance: Deviance, layout: Layout, loadings: Floats, names: Sequ
         state = starts.by_scoring(restricted, neutral)
         peaks = [climb(deviance, state if deviance.reml else deviance.at(state.point))]
     if layout.common or (peaks[0].bounded and _may_have_rivals(peaks[0], layout)):
-        leads = _scout(sketch(deviance, neutral), layout, loadings, peaks) if can_sketch(deviance) else []
+        leads = _scout(deviance, neutral, layout, loadings, peaks) if can_sketch(deviance) else []
         peaks += _climb_each(deviance, leads) or _explore(deviance, layout, loadings, peaks)
     for _ in range(5):  # the highest climb may only have run out of steps
         if (highest := _distinct(peaks)[0]).minimum.converged or not highest.bounded:
@@ -69,11 +69,15 @@ def _explore(deviance: Deviance, layout: Layout, loadings: Floats, known: list[P
     return found
 
 
-def _scout(rough: Deviance, layout: Layout, loadings: Floats, known: list[Peak]) -> list[chart.Point]:
-    """Where a sketch of the deviance has its maxima. Nowhere, if it is too odd to be trusted."""
+def _scout(
+    deviance: Deviance, state: State, layout: Layout, loadings: Floats, known: list[Peak]
+) -> list[chart.Point]:
+    """Where a sketch at this state's coefficients has its maxima. Nowhere, if it cannot be trusted."""
+    rough = sketch(deviance, state)
     images = _climb_each(rough, (peak.state.point for peak in known))
     peaks = _distinct(images + _explore(rough, layout, loadings, images))
-    return [peak.state.point for peak in peaks] if all(peak.bounded for peak in peaks) else []
+    trusted = all(peak.bounded and is_faithful(peak.deviance, peak.state, deviance) for peak in peaks)
+    return [peak.state.point for peak in peaks] if trusted else []
 
 
 def _climb_each(deviance: Deviance, points: Iterable[chart.Point]) -> list[Peak]:
@@ -122,19 +126,24 @@ def _floor_costs(deviance: Deviance, state: State) -> Floats:
 
 def _may_have_rivals(peak: Peak, layout: Layout) -> bool:
     """Where simulation finds them: few subjects, a boundary, or residuals that can mimic the effects."""
+    constrained = len(layout.effect_blocks) > 1 and any(len(block) > 1 for block in layout.residual_blocks)
+    return (
+        peak.deviance.n_subjects <= FEW_SUBJECTS or constrained or not peak.minimum.converged or _thin(peak)
+    )
+
+
+def _thin(peak: Peak) -> bool:
+    """Whether the fit is singular, or has too few visits to tell an outcome's effects well from its residual."""
     deviance = peak.deviance
     visits = deviance.patterns.visits @ deviance.patterns.observed / deviance.n_subjects
-    few_visits = (visits < FEW_VISITS * deviance.subjects.stacking.n_random).any()
-    constrained = len(layout.effect_blocks) > 1 and any(len(block) > 1 for block in layout.residual_blocks)
-    unsettled = not peak.minimum.converged or peak.null.any()
-    return bool(deviance.n_subjects <= FEW_SUBJECTS or few_visits or constrained or unsettled)
+    return bool(peak.null.any() or (visits < FEW_VISITS * deviance.subjects.stacking.n_random).any())
 
 
 def _further_starts(peaks: list[Peak], layout: Layout) -> int:
     """Search on where rivals have shown up or are likeliest. Large cohorts need less."""
     n_subjects, n_outcomes = peaks[0].deviance.n_subjects, len(layout.coordinates)
-    few_and_singular = n_subjects <= FEW_SUBJECTS and n_outcomes > 1 and peaks[0].null.any()
-    if len(_distinct(peaks)) > 1 or few_and_singular or (layout.common and layout.n_effects > 1):
+    few_and_thin = n_subjects <= FEW_SUBJECTS and n_outcomes > 1 and _thin(peaks[0])
+    if len(_distinct(peaks)) > 1 or few_and_thin or (layout.common and layout.n_effects > 1):
         return int(min(6 * n_outcomes, 24, 1000 / n_subjects + 2))
     return 0
 

@@ -7,7 +7,8 @@ import numpy as np
 from longmix.likelihood.normal.crossproducts import Stacking
 from longmix.likelihood.normal.deviance import Deviance, State
 
-_LEAST_SUBJECTS, _PER_COEFFICIENT = 100, 3
+_LEAST_SUBJECTS, _PER_COEFFICIENT = 200, 3
+_MOST_DISTORTION = 0.05  # of deviance, for each subject
 
 
 def can_sketch(deviance: Deviance) -> bool:
@@ -38,3 +39,9 @@ def sketch(deviance: Deviance, state: State) -> Deviance:
         subjects=deviance.subjects._replace(stacking=stacking, cells=cells),
         patterns=deviance.patterns._replace(totals=transform @ deviance.patterns.totals @ transform.T),
     )
+
+
+def is_faithful(rough: Deviance, state: State, deviance: Deviance) -> bool:
+    """Whether holding the coefficients costs little here. It costs much where a residual variance is tiny."""
+    free = replace(deviance, reml=False, floor=rough.floor).at(state.point)
+    return bool(state.deviance - free.deviance < _MOST_DISTORTION * deviance.n_subjects)
