@@ -62,7 +62,7 @@ class Deviance:
             log_det += added
         root, failed = lapack.dpotrf(products)
         if failed or not math.isfinite(log_det + root[-1, -1]):
-            return State(point, math.inf, spread, precision, root)
+            return State(point, math.inf, spread, precision, root.T)  # in C order, or kernels compile again
         misfit, root[-1, -1] = root[-1, -1] ** 2, 1.0
         restriction = 2 * sum(map(math.log, root.diagonal().tolist())) if self.reml else 0.0
         return State(point, log_det + misfit + restriction, spread, precision, lapack.dtrtri(root)[0].T)
