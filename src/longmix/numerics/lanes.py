@@ -4,8 +4,6 @@ A stack is a (rows, columns, lanes) array with one subject's matrix in each lane
 loop, which the compiler turns into vector instructions.
 """
 
-import math
-
 import numpy as np
 
 from longmix.numerics.arrays import Floats
@@ -110,23 +108,20 @@ def add_dots(out: Floats, a: Floats, b: Floats, start: int, stop: int) -> None:
 
 
 @kernel
-def solve_root(m: Floats, right: Floats) -> tuple[Floats, Floats]:
-    """With L the Cholesky factor of I + m: L^-1 times a plain matrix, and log det(I + m) in each lane.
+def solve_root(m: Floats, right: Floats) -> Floats:
+    """L^-1 times a plain matrix, where L is the Cholesky factor of I + m in each lane.
 
-    Overwrites m. A lane that is not positive definite gets NaN.
+    Overwrites m as `factor_stack` does. A lane that is not positive definite gets NaN.
     """
     size, lanes = m.shape[0], m.shape[2]
-    columns, log_det = np.empty((right.shape[1], size, lanes)), np.zeros(lanes)
+    columns = np.empty((right.shape[1], size, lanes))
     for i in range(size):
         for s in range(lanes):
             m[i, i, s] += 1.0
     factor_stack(m)
-    for i in range(size):
-        for s in range(lanes):
-            log_det[s] -= 2 * math.log(m[i, i, s])
     for j in range(len(columns)):
         for i in range(size):
             for s in range(lanes):
                 columns[j, i, s] = right[i, j]
         solve_stack(m, columns[j])
-    return transposed(columns), log_det
+    return transposed(columns)

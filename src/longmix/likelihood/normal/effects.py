@@ -34,7 +34,7 @@ class Effects:
                 products = assemble(summary.stacking, gather(summary.cells, index), precision)
                 whitened = mixed(spread, transposed(products))
                 inner = mixed(spread, transposed(whitened[:, :width].copy()))
-                inverse, _ = solve_root(inner, np.eye(len(root)))
+                inverse = solve_root(inner, np.eye(len(root)))
                 left = mixed(root.T.copy(), transposed(inverse))
                 covariances.append(product(left, left))
                 responses.append(product(left, product(transposed(whitened)[width:], inverse)))

@@ -4,6 +4,7 @@ With W = [X, y], S the residual precision and G = spread' spread the covariance 
 V^-1 = S - S Z C' C Z' S, where C' C is the covariance of the effects given the subject's data.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -50,17 +51,18 @@ def explained(subjects: Subjects, spread: Floats, precision: Floats) -> tuple[Fl
         weights = subjects.weights[start : start + subjects.lanes]
         batch = gather(subjects.cells, subjects.chosen[start : start + subjects.lanes])
         products = assemble(subjects.stacking, batch, precision)
-        root, log_dets = _root(products[:width], spread)
-        half = product(products[width:], root)
+        inner = _spread_both_sides(products[:width], spread)
+        half = product(products[width:], solve_root(inner, spread))
         add(taken, gram(half, weighted(half, weights), size), 1.0)
-        for s in range(len(weights)):
-            log_det += weights[s] * log_dets[s]
+        for i in range(len(inner)):
+            for s in range(len(weights)):
+                log_det -= 2 * weights[s] * math.log(inner[i, i, s])  # now the factor's reciprocal pivots
     return taken, log_det
 
 
 @kernel
-def _root(zz: Floats, spread: Floats) -> tuple[Floats, Floats]:
-    return solve_root(mixed(spread, transposed(mixed(spread, zz))), spread)
+def _spread_both_sides(zz: Floats, spread: Floats) -> Floats:
+    return mixed(spread, transposed(mixed(spread, zz)))
 
 
 @kernel
@@ -68,7 +70,7 @@ def condition(products: Floats, spread: Floats, whiten: Floats) -> Conditional:
     """From the stack [Z, W]' S Z. Each row of `whiten` combines the columns of W into a new one."""
     width = products.shape[1]
     zz, wz = products[:width], mixed(whiten, products[width:])
-    root, _ = _root(zz, spread)
+    root = solve_root(_spread_both_sides(zz, spread), spread)
     flipped, z_half, w_half = transposed(root), product(zz, root), product(wz, root)
     identity = np.zeros(zz.shape)
     for a in range(width):
