@@ -7,8 +7,8 @@ import pandas as pd
 from longmix.errors import listed
 from longmix.results.document import Document, Section
 from longmix.results.generalised_summary import integration_words, separation_sections
-from longmix.results.hypotheses import ratios
 from longmix.results.likelihood import LikelihoodEstimate
+from longmix.results.record import common_record
 from longmix.results.sections import coefficient_sections, data_section, level_sections, model_section, title
 from longmix.results.variances import variances
 
@@ -41,27 +41,15 @@ def summary(estimate: LikelihoodEstimate) -> Document:
 
 def record(estimate: LikelihoodEstimate) -> dict[str, Any]:
     """Everything that `--json` prints."""
-    coefficients = estimate.coefficients()
-    return {
-        "warnings": estimate.warnings,
-        "converged": estimate.optimum.converged,
+    return common_record(estimate, estimate.coefficients()) | {
         "singular": estimate.singular,
         "rank": sum(estimate.optimum.ranks),
-        "formulas": estimate.design.formulas,
-        "families": {outcome.name: outcome.family for outcome in estimate.design.outcomes},
-        "structure": estimate.model.layout.structure,
         "method": estimate.method,
         "inference": estimate.inference.name,
         "integration": estimate.integration.rule.words if estimate.integration else "exact",
         "loglik": estimate.optimum.loglik,
         "aic": estimate.aic,
         "bic": estimate.bic,
-        "n_observations": sum(estimate.usage.values.values()),
-        "n_subjects": estimate.usage.subjects,
-        "usage": estimate.usage.to_json(),
-        "notes": estimate.notes,
-        "coefficients": coefficients,
-        "ratios": ratios(estimate, coefficients),
         "variances": variances(estimate),
     }
 

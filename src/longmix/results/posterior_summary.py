@@ -12,6 +12,7 @@ from longmix.results.document import Document, Section
 from longmix.results.hypotheses import ratios
 from longmix.results.posterior import PosteriorEstimate
 from longmix.results.predictive import REPLICATES, predictive_checks
+from longmix.results.record import common_record
 from longmix.results.sections import coefficient_sections, data_section, level_sections, model_section, title
 
 _SHAPES = {"scale": "scale", "skew": "skew", "df": "degrees of freedom"}
@@ -36,8 +37,8 @@ def summary(estimate: PosteriorEstimate) -> Document:
 
 def record(estimate: PosteriorEstimate) -> dict[str, Any]:
     """Everything that `--json` prints."""
-    model, coefficients = estimate.model, tables.coefficients(estimate)
-    return {
+    model = estimate.model
+    return common_record(estimate, tables.coefficients(estimate)) | {
         "warnings": estimate.warnings,
         "converged": estimate.converged,
         "formulas": estimate.design.formulas,
