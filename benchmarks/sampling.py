@@ -34,10 +34,8 @@ CASES = [
     ("skew_simulation.csv", "MoSTST", "paper", 3, None),
 ]
 
-PEER_RHAT, MOST_GAP = (
-    1.05,
-    4.5,
-)  # a short run that mixes passes the first; the second is in Monte Carlo errors
+PEER_RHAT = 1.05  # a short run that mixes passes this
+MOST_GAP = 4.5  # Monte Carlo errors
 
 
 def ours(data, formula, options, seeds):

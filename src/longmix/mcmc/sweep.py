@@ -101,9 +101,8 @@ def run_draws(
 ) -> None:
     """Fill the trace (draws, parameters) from draw `first` on, and keep the effects of every `stride`th."""
     for draw in range(first, len(trace)):
-        run_sweeps(
-            chain, program, thin, np.bool_(False), signals, rng, np.int64(0)
-        )  # literals would compile it again
+        # Literals would compile it again.
+        run_sweeps(chain, program, thin, np.bool_(False), signals, rng, np.int64(0))
         if signals[1]:
             break
         assign(trace[draw], chain.parameters, 1.0)

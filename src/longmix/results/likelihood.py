@@ -41,9 +41,8 @@ class LikelihoodEstimate(Estimate):
     optimum: Optimum
     inference: Wald
     integration: Integration | None = None  # None where the likelihood is exact
-    unbounded: Floats | None = (
-        None  # (directions, coefficients) along which separation leaves no finite estimate
-    )
+    # (directions, coefficients) along which separation leaves no finite estimate
+    unbounded: Floats | None = None
     saved_unseen: Floats | None = None  # of a loaded model
     solution: Refitter | None = field(default=None, repr=False)  # the engine's summaries; never saved
 

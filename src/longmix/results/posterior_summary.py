@@ -9,7 +9,6 @@ from longmix.errors import listed
 from longmix.mcmc.population import heavy, skewed
 from longmix.results import posterior_tables as tables
 from longmix.results.document import Document, Section
-from longmix.results.hypotheses import ratios
 from longmix.results.posterior import PosteriorEstimate
 from longmix.results.predictive import REPLICATES, predictive_checks
 from longmix.results.record import common_record
@@ -39,21 +38,10 @@ def record(estimate: PosteriorEstimate) -> dict[str, Any]:
     """Everything that `--json` prints."""
     model = estimate.model
     return common_record(estimate, tables.coefficients(estimate)) | {
-        "warnings": estimate.warnings,
-        "converged": estimate.converged,
-        "formulas": estimate.design.formulas,
-        "families": {outcome.name: outcome.family for outcome in estimate.design.outcomes},
-        "structure": model.layout.structure,
         "effects": model.effects,
         "residuals": model.residuals,
         "tails": model.tails,
         "run": asdict(estimate.draws.run),
-        "n_observations": sum(estimate.usage.values.values()),
-        "n_subjects": estimate.usage.subjects,
-        "usage": estimate.usage.to_json(),
-        "notes": estimate.notes,
-        "coefficients": coefficients,
-        "ratios": ratios(estimate, coefficients),
         "parameters": tables.parameters(estimate),
         "variances": tables.variances(estimate),
         "diagnostics": tables.convergence(estimate),

@@ -47,9 +47,8 @@ def starts_as_model(file: BinaryIO) -> bool:
 
 def pack(file: BinaryIO, description: bytes, arrays: Mapping[str, np.ndarray]) -> None:
     with zipfile.ZipFile(file, "w") as archive:
-        archive.writestr(
-            zipfile.ZipInfo(DESCRIPTION), description
-        )  # undated, so that equal models are equal files
+        # Undated, so that equal models are equal files.
+        archive.writestr(zipfile.ZipInfo(DESCRIPTION), description)
         for name, array in arrays.items():
             plain = np.asarray(array, _TYPES[array.dtype.kind], order="C")
             with archive.open(

@@ -33,7 +33,6 @@ def _accumulate(p: Floats, first: Floats, step: Floats, out: Floats) -> None:
         for s in range(len(p) if total < (1 - 1e-12) * len(p) else 0):
             total += p[s]
             following = p[s] * (first[s] + k * step[s]) / (k + 1)
-            p[s] = (
-                following if following > 1e-250 else 0.0
-            )  # past the trials, or near underflow, which is slow
+            # Past the trials, or near underflow, which is slow.
+            p[s] = following if following > 1e-250 else 0.0
         out[k] = min(total / len(p), 1.0)
