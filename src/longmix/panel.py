@@ -40,7 +40,7 @@ class Panel:
 
     @cached_property
     def subject_of_row(self) -> Ints:
-        return np.repeat(np.arange(self.n_subjects), np.diff(self.starts))
+        return owners(self.starts)
 
     @cached_property
     def coefficient_slices(self) -> tuple[slice, ...]:
@@ -74,3 +74,17 @@ class Panel:
     def triangles(self) -> tuple[Floats, ...]:
         """Per outcome, R from the QR decomposition of [fixed columns, response] on its observed rows."""
         return tuple(triangular_factor(self.x, c, y) for c, y in zip(self.fixed, self.response, strict=True))
+
+
+def owners(starts: Ints) -> Ints:
+    """For runs that begin at `starts`, such as the subjects' rows: the run that each place is in."""
+    return np.arange(len(starts) - 1).repeat(starts[1:] - starts[:-1])
+
+
+def find_patterns(observed: Bools) -> tuple[Bools, Ints]:
+    """The distinct columns of an (outcomes, rows) array, and which of them each row has."""
+    if observed.all():
+        return np.ones((1, len(observed)), dtype=bool), np.zeros(observed.shape[1], dtype=np.int64)
+    bits = 1 << np.arange(len(observed))
+    codes, pattern_of_row = np.unique(bits @ observed, return_inverse=True)
+    return codes[:, None] & bits > 0, pattern_of_row

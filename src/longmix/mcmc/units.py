@@ -16,9 +16,8 @@ class Units:
     outcomes: Floats  # (outcomes,) their SDs; one for all under "shared"
     loadings: Floats  # (outcomes,) each SD over the pooled one; free loadings, in these units, have length 1
     effects: Floats  # (effects,) once centred
-    effect_centring: (
-        Floats  # (effects, effects) moves each intercept to where its slopes' columns are nearest to 0
-    )
+    # (effects, effects) moves each intercept to where its slopes' columns are nearest to 0
+    effect_centring: Floats
     remote: Bools  # (effects,) whether that is a long way
     coefficients: Floats  # (coefficients,)
     coefficient_centres: Floats  # an outcome's mean for its intercept; 0 for the rest

@@ -9,7 +9,7 @@ from longmix.covariance import Layout
 from longmix.families import Density, Family
 from longmix.likelihood.standard import Standard
 from longmix.numerics.arrays import Bools, Floats, Ints
-from longmix.panel import Panel
+from longmix.panel import Panel, find_patterns, owners
 
 _BATCHES = 8  # to share among the cores. It does not follow their number, so that the sums never change.
 _FEWEST_ROWS, _MOST_ROWS = 4096, 8192  # with fewer, Python's own time shows, unless the rule has many nodes
@@ -126,15 +126,9 @@ def _columns(panel: Panel, layout: Layout, standard: Standard, k: int, rows: Int
     )
 
 
-def owners(starts: Ints) -> Ints:
-    return np.arange(len(starts) - 1).repeat(starts[1:] - starts[:-1])
-
-
 def _visits(outcomes: list[Columns], observed: Bools) -> Visits:
-    bits, starts = 1 << np.arange(len(outcomes)), outcomes[0].starts
-    which = np.array([own.outcome for own in outcomes])
-    codes, pattern = np.unique(bits @ observed[which], return_inverse=True)
-    return Visits(tuple(outcomes), starts, owners(starts), which, codes[:, None] & bits > 0, pattern)
+    starts, which = outcomes[0].starts, np.array([own.outcome for own in outcomes])
+    return Visits(tuple(outcomes), starts, owners(starts), which, *find_patterns(observed[which]))
 
 
 def _cells(outcomes: list[Columns], layout: Layout) -> Cells:

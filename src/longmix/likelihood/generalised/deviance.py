@@ -47,9 +47,8 @@ class State(NamedTuple):
     deviance: float
     gradient: Floats
     scores: Floats  # (coordinates, subjects) of the log-likelihood
-    by_covariance: (
-        Floats  # the deviance's derivative in the latent covariance; only its symmetric part has meaning
-    )
+    # The deviance's derivative in the latent covariance. Only its symmetric part has meaning.
+    by_covariance: Floats
     guesses: tuple[Guess | None, ...]  # for each batch
 
 

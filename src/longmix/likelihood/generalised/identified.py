@@ -6,8 +6,9 @@ import numpy as np
 
 from longmix.covariance import Layout
 from longmix.errors import ModelError, listed
-from longmix.likelihood.generalised.batches import Columns, owners
+from longmix.likelihood.generalised.batches import Columns
 from longmix.likelihood.generalised.stacks import block, row_products
+from longmix.panel import owners
 
 
 def require_identified(outcomes: Sequence[Columns], layout: Layout, names: Sequence[str]) -> None:

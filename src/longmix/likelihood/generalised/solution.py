@@ -7,7 +7,7 @@ import numpy as np
 
 from longmix.covariance import Layout
 from longmix.likelihood import chart
-from longmix.likelihood.generalised.batches import Columns, owners
+from longmix.likelihood.generalised.batches import Columns
 from longmix.likelihood.generalised.boundaries import (
     at_limit,
     bounded,
@@ -24,6 +24,7 @@ from longmix.likelihood.optimum import Optimum
 from longmix.likelihood.standard import Standard
 from longmix.model import Level, Parameters
 from longmix.numerics.arrays import Bools, Floats
+from longmix.panel import owners
 
 
 @dataclass(frozen=True, eq=False)

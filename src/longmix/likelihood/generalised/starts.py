@@ -7,10 +7,11 @@ import numpy as np
 from longmix.covariance import Layout
 from longmix.likelihood import chart
 from longmix.likelihood.chart import Geometry
-from longmix.likelihood.generalised.batches import Columns, owners
+from longmix.likelihood.generalised.batches import Columns
 from longmix.likelihood.generalised.deviance import Position
 from longmix.likelihood.optimum import FEW_SUBJECTS, FEW_VISITS
 from longmix.numerics.arrays import Floats
+from longmix.panel import owners
 
 _FEW_VALUES = 2000
 

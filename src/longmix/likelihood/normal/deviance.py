@@ -17,6 +17,7 @@ from longmix.likelihood.normal.patterns import Patterns, complete, precision_cha
 from longmix.likelihood.normal.subjects import Subjects, explained
 from longmix.numerics.arrays import Floats, Ints
 from longmix.numerics.threads import in_parallel
+from longmix.panel import owners
 
 
 class Derivatives(NamedTuple):
@@ -84,7 +85,7 @@ class Deviance:
     def residual_recipes(self, state: State) -> Floats:
         """(outcomes, sources): each outcome less its fixed part, as a combination of the sources."""
         column, source, starts, n_random, width = self.subjects.stacking
-        outcome, fixed = np.repeat(np.arange(len(n_random)), np.diff(starts)), column >= width
+        outcome, fixed = owners(starts), column >= width
         recipes = np.zeros((len(n_random), self.patterns.totals.shape[1]))
         np.add.at(recipes, (outcome[fixed], source[fixed]), state.whiten[-1, column[fixed] - width])
         return recipes

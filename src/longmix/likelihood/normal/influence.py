@@ -7,6 +7,7 @@ from longmix.likelihood.normal.deviance import Deviance, State
 from longmix.likelihood.normal.patterns import precision_changes
 from longmix.likelihood.normal.summary import Summary
 from longmix.numerics.arrays import Floats, Ints
+from longmix.panel import owners
 
 
 def subject_gradients(summary: Summary, deviance: Deviance, state: State) -> Floats:
@@ -31,7 +32,7 @@ def _without_effects(summary: Summary, deviance: Deviance, state: State) -> Floa
     """(subjects, entries of R): what the gradients would be if the visits were independent."""
     misfit, pattern = deviance.residual_recipes(state) @ summary.sources, summary.pattern_of_row
     scores = [np.einsum("rk,kr->r", row[pattern], misfit) for row in state.precision.swapaxes(0, 1)]
-    subject = np.repeat(np.arange(summary.n_subjects), np.diff(summary.starts))
+    subject = owners(summary.starts)
     by_entry = [
         np.bincount(subject, state.precision[pattern, a, b] - scores[a] * scores[b], summary.n_subjects)
         for a, b in deviance.entries[1]

@@ -6,6 +6,7 @@ import numpy as np
 
 from longmix.likelihood.normal.crossproducts import Stacking
 from longmix.likelihood.normal.deviance import Deviance, State
+from longmix.panel import owners
 
 _LEAST_SUBJECTS, _PER_COEFFICIENT = 200, 3
 _MOST_DISTORTION = 0.05  # of deviance, for each subject
@@ -24,7 +25,7 @@ def sketch(deviance: Deviance, state: State) -> Deviance:
     _, n_kept, n_sources = cells.products.shape
     # The new sources are the random columns, then each outcome's residual.
     transform = np.vstack([np.eye(n_kept, n_sources), deviance.residual_recipes(state)])
-    residual = n_kept + np.repeat(np.arange(len(n_random)), np.diff(starts))
+    residual = n_kept + owners(starts)
     kept = (column < width) | (column == column[-1])
     stacking = Stacking(
         np.minimum(column, width)[kept],

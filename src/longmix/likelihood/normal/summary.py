@@ -20,7 +20,7 @@ from longmix.likelihood.normal.patterns import Patterns
 from longmix.likelihood.normal.subjects import Conditional, Subjects, condition
 from longmix.likelihood.standard import Standard, standardise
 from longmix.numerics.arrays import Bools, Floats, Ints
-from longmix.panel import Panel
+from longmix.panel import Panel, find_patterns
 
 _BATCH_VALUES = 32768  # numbers in one stack: the few that a step reads then fit the second-level cache
 
@@ -83,7 +83,7 @@ def summarise(panel: Panel, layout: Layout, standard: Standard | None = None) ->
     sources, by_response = transform[:, : len(panel.x)] @ panel.x, transform[:, len(panel.x) :]
     for a, k in zip(*by_response.nonzero(), strict=True):
         np.add(sources[a], by_response[a, k] * panel.response[k], out=sources[a], where=panel.observed[k])
-    observed, pattern_of_row = _patterns(panel.observed)
+    observed, pattern_of_row = find_patterns(panel.observed)
     starts, pattern, cell_of_row = find_cells(panel.starts, pattern_of_row, len(observed))
     products = group_products(sources[:n_random_sources], sources, cell_of_row, len(pattern))
     return Summary(
@@ -117,12 +117,3 @@ def _sources(panel: Panel, layout: Layout, standard: Standard) -> tuple[Floats, 
     starts = np.cumsum([0, *(len(f) + len(r) + 1 for f, r in zip(panel.fixed, panel.random, strict=True))])
     stacking = Stacking(np.minimum(parts, width + n_fixed), source[parts], starts, n_random, width)
     return transform, stacking, int(source[:width].max(initial=-1)) + 1
-
-
-def _patterns(observed: Bools) -> tuple[Bools, Ints]:
-    """The distinct columns of an (outcomes, rows) array, and which of them each row has."""
-    if observed.all():
-        return np.ones((1, len(observed)), dtype=bool), np.zeros(observed.shape[1], dtype=np.int64)
-    bits = 1 << np.arange(len(observed))
-    codes, pattern_of_row = np.unique(bits @ observed, return_inverse=True)
-    return codes[:, None] & bits > 0, pattern_of_row

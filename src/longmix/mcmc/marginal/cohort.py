@@ -65,15 +65,10 @@ class Given:
     """A cohort under some draws of the parameters, which have one leading axis."""
 
     def __init__(self, cohort: Cohort, parameters: Parameters) -> None:
-        ones, centres = (
-            np.ones(len(parameters.coefficients)),
-            map(centre, (parameters.effects, parameters.residuals)),
-        )
-        self.cohort, self.multipliers = (
-            cohort,
-            _last(np.column_stack([ones, parameters.coefficients, *centres])),
-        )
-        self.lanes = _lanes(cohort, parameters)
+        ones = np.ones(len(parameters.coefficients))
+        centres = centre(parameters.effects), centre(parameters.residuals)
+        self.multipliers = _last(np.column_stack([ones, parameters.coefficients, *centres]))
+        self.cohort, self.lanes = cohort, _lanes(cohort, parameters)
 
     def take(self, chosen: Ints) -> "Given":
         """These lanes, which may repeat."""

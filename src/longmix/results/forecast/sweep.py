@@ -9,7 +9,7 @@ import numpy as np
 
 from longmix.numerics.arrays import Floats, Ints
 from longmix.numerics.threads import in_parallel, serial_blas
-from longmix.panel import Panel
+from longmix.panel import Panel, owners
 from longmix.results.forecast.normal import VARIANCE_DRAWS, NormalForecaster, variance_draws
 from longmix.results.forecast.sampled import SampledForecaster, Simulation, has_closed_form
 from longmix.results.forecast.targets import Targets
@@ -79,5 +79,5 @@ def sweep(
 def _chunks(panel: Panel, subjects: Ints, size: int) -> list[tuple[Ints, Ints]]:
     """These subjects' rows, with each one's position among them."""
     rows, starts = rows_of(panel, subjects)
-    owner = np.repeat(np.arange(len(subjects)), np.diff(starts))
+    owner = owners(starts)
     return [(rows[first : first + size], owner[first : first + size]) for first in range(0, len(rows), size)]

@@ -15,6 +15,7 @@ from longmix.io.places import in_rows
 from longmix.numerics.arrays import Bools, Floats, Ints
 from longmix.panel import Panel
 from longmix.results.estimate import Estimate
+from longmix.results.forecast.targets import Targets
 from longmix.results.likelihood import LikelihoodEstimate
 
 
@@ -98,9 +99,8 @@ def answerable(estimate: Estimate, panel: Panel, k: int) -> Bools:
 
 def _weights(panel: Panel, k: int) -> Floats:
     """(rows, all coefficients)"""
-    weights = np.zeros((panel.x.shape[1], panel.coefficient_slices[-1].stop))
-    weights[:, panel.coefficient_slices[k]] = panel.x[panel.fixed[k]].T
-    return weights
+    rows = np.arange(panel.x.shape[1])
+    return Targets.of(panel, k, rows, panel.subject_of_row).weights(panel.coefficient_slices[-1].stop)
 
 
 def require_covariates(ids: np.ndarray, covariates: pd.DataFrame) -> None:
