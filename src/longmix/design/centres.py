@@ -9,6 +9,7 @@ import pandas as pd
 from longmix.design.cleaned import Mask
 from longmix.design.distinct import factorize
 from longmix.design.hierarchy import Hierarchy
+from longmix.design.numbering import numbered
 from longmix.design.subjects import Grouping, Ids, no_ids, read_ids, with_own_keys
 from longmix.errors import DataError, ModelError
 from longmix.io.cells import label, labels_of
@@ -114,8 +115,8 @@ def outer_column(hierarchy: Hierarchy, table: Table) -> str | None:
 def _numbered(ids: Ids) -> tuple[Ints, np.ndarray]:
     if ids.names is not None:
         return ids.keys, ids.names
-    codes, names = pd.factorize(ids.keys)
-    return codes, names
+    codes, firsts = numbered(ids.keys)
+    return codes, ids.keys[firsts]
 
 
 def _part(text: str) -> str:

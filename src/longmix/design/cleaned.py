@@ -35,7 +35,8 @@ class Cleaned:
         if rows is None:
             return self
         sides = None if self.sides is None else self.sides[rows]
-        return replace(self, values=self.values[rows], missing=in_order(self.missing, rows), sides=sides)
+        values = self.values[rows] if isinstance(self.values, Labels) else self.values.take(rows)
+        return replace(self, values=values, missing=in_order(self.missing, rows), sides=sides)
 
     def measured(self) -> "Cleaned":
         """Without its limits, which may lie anywhere."""

@@ -8,8 +8,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from longmix.design.numbering import numbered
 from longmix.errors import DataError
-from longmix.io.equal_cells import as_words, ends_run
+from longmix.io.equal_cells import as_words
 from longmix.numerics.arrays import Ints
 
 _MANY = 2000  # cells, from which a quicker way repays its setting up
@@ -56,7 +57,7 @@ def _of_objects(cells: np.ndarray) -> tuple[Ints, list]:
             codes, distinct = pd.factorize(cells[starts[:-1]])
             return codes.repeat(starts[1:] - starts[:-1]), distinct.tolist()
         if len(cells) >= 4 * _MANY and len(set(cells[head])) == len(set(addresses[head].tolist())):
-            objects, places = _of_integers(addresses)
+            objects, places = numbered(addresses)
             codes, distinct = pd.factorize(cells[places])
             return objects if len(distinct) == len(places) else codes[objects], distinct.tolist()
     codes, distinct = pd.factorize(cells)
@@ -66,26 +67,21 @@ def _of_objects(cells: np.ndarray) -> tuple[Ints, list]:
 def _of_text(text: pa.ChunkedArray) -> tuple[Ints, list]:
     text = text if text.type == pa.large_string() else text.cast(pa.large_string())
     if len(text) >= _MANY and not text.null_count:
-        if 2 * ends_run(text[:_HEAD]).true_count < _HEAD:
-            last = ends_run(text)
-            codes, distinct = _of_text(text.filter(last))
-            return codes.repeat(
-                np.diff(pc.indices_nonzero(last).to_numpy().view(np.int64), prepend=-1)
-            ), distinct
+        if 2 * len(_changes(text[:_HEAD])) < _HEAD:
+            starts = np.concatenate([[0], _changes(text), [len(text)]])
+            codes, distinct = _of_text(text.take(starts[:-1]))
+            return codes.repeat(starts[1:] - starts[:-1]), distinct
         if (words := as_words(text)) is not None:
-            codes, places = _of_integers(words)
+            codes, places = numbered(words)
             return codes, text.take(places).to_numpy().tolist()
     encoded = (text.chunk(0) if text.num_chunks == 1 else text.combine_chunks()).dictionary_encode()
     places = encoded.indices.fill_null(-1) if text.null_count else encoded.indices
     return places.to_numpy().astype(np.int64), encoded.dictionary.to_numpy(zero_copy_only=False).tolist()
 
 
-def _of_integers(keys: np.ndarray) -> tuple[Ints, Ints]:
-    """The codes, and a place at which each is found."""
-    encoded = pa.array(keys).dictionary_encode()
-    codes, places = encoded.indices.to_numpy().astype(np.int64), np.empty(len(encoded.dictionary), np.int64)
-    places[codes] = np.arange(len(codes))
-    return codes, places
+def _changes(text: pa.ChunkedArray) -> Ints:
+    """The rows that differ from the one before."""
+    return pc.indices_nonzero(pc.not_equal(text[1:], text[:-1])).to_numpy().view(np.int64) + 1
 
 
 def has_runs(keys: np.ndarray) -> bool:

@@ -102,7 +102,10 @@ def never_together(panel: Panel, above: Bools) -> tuple[tuple[int, int], ...]:
 
     Those `above` the subject are the centre's, and it is enough for a centre to have both.
     """
-    if sum(map(len, panel.random)) < 2:
+    row = panel.starts[1] - 1  # the first subject's last visit mostly has them all
+    x, y = panel.x[:, row].tolist(), panel.y[:, row].tolist()
+    moving = [x[j] != 0 and y[k] == y[k] for k, own in enumerate(panel.random) for j in own.tolist()]
+    if len(moving) < 2 or all(moving):
         return ()
     for starts in (panel.starts[: _GLANCE + 1], panel.starts):
         has = _subjects_have(panel, starts)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from longmix.design.columns import require_one_spelling
 from longmix.design.distinct import factorize, has_runs, run_starts
+from longmix.design.numbering import in_groups, numbered
 from longmix.design.values import Labels
 from longmix.errors import DataError
 from longmix.io.cells import MISSING, MISSING_NUMBER, SUMMARIES, Spelled, label
@@ -75,37 +76,17 @@ def group(ids: Ids, keep: Bools | None) -> Grouping:
     rows = None if keep is None else np.flatnonzero(keep)
     keys = ids.keys if rows is None else ids.keys[rows]
     # Shuffled rows have no runs worth finding.
-    starts = run_starts(keys) if has_runs(keys) else np.arange(len(keys) + 1)
-    distinct = keys if len(starts) > len(keys) else keys[starts[:-1]]
+    starts = run_starts(keys) if has_runs(keys) else None
+    distinct = keys if starts is None else keys[starts[:-1]]
     if not (distinct[1:] > distinct[:-1]).all():
-        runs, distinct = _numbered(distinct)
-        if len(distinct) < len(runs):  # some subject has several runs
-            codes = runs if len(runs) == len(keys) else np.repeat(runs, np.diff(starts))
+        runs, firsts = numbered(distinct)
+        if len(distinct := distinct[firsts]) < len(runs):  # some subject has several runs
+            codes = runs if starts is None else np.repeat(runs, np.diff(starts))
+            order, starts = in_groups(codes, len(distinct))
             if (codes[1:] < codes[:-1]).any():
-                order = _stable_order(codes, len(distinct))
                 rows = order if rows is None else rows[order]
-            starts = np.concatenate([[0], np.cumsum(np.bincount(codes))])
+    starts = np.arange(len(keys) + 1) if starts is None else starts
     return Grouping(rows, starts, distinct if ids.names is None else ids.names[distinct])
-
-
-def _numbered(keys: np.ndarray) -> tuple[Ints, np.ndarray]:
-    """From 0, in order of first appearance. The keys of text ids mostly are so already."""
-    if keys.dtype == np.int64 and keys[0] == 0 and keys[:256].max() < 256 and keys.min() == 0:
-        highest = np.maximum.accumulate(keys)
-        if len(run_starts(highest)) == highest[-1] + 2:
-            return keys, np.arange(highest[-1] + 1)
-    return pd.factorize(keys, size_hint=1024)  # by default, its table is sized for a subject in every row
-
-
-def _stable_order(codes: Ints, count: int) -> Ints:
-    """As a stable argsort, but several times quicker: sort each code with its row in the low bits."""
-    bits = len(codes).bit_length()
-    kind = np.uint32 if count.bit_length() + bits <= 32 else np.int64
-    packed: np.ndarray = codes.astype(kind)
-    packed <<= bits
-    packed |= np.arange(len(codes), dtype=kind)
-    packed.sort()
-    return (packed & (1 << bits) - 1).astype(np.int64, copy=False)
 
 
 def _require_all_digits(name: str, ids: np.ndarray) -> None:

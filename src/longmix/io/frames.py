@@ -18,7 +18,7 @@ class Table:
 
     def __init__(self, data: Any) -> None:
         self._frame = _frame(data)
-        self._labels = list(self._frame.columns)
+        self._labels = columns.tolist() if isinstance(columns := self._frame.columns, pd.Index) else columns
         self.names = list(map(str, self._labels))
         self._replaced: Mapping[str, pd.Series] = {}
 

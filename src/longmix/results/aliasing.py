@@ -23,6 +23,8 @@ class Aliasing:
         kept = np.concatenate([independent_columns(_centred(triangle)) for triangle in triangles])
         lengths = np.sqrt(np.concatenate([np.square(triangle).sum(axis=0) for triangle in triangles]))
         lengths[lengths == 0] = 1.0
+        if kept.all():
+            return cls(kept, np.empty((0, len(kept))), lengths)
         null = np.diag(1 / lengths)
         for triangle, own in zip(triangles, panel.coefficient_slices, strict=True):
             if not (keep := kept[own]).all():

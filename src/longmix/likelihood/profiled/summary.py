@@ -39,7 +39,10 @@ class Summary(CrossProducts):
         by_row = None if weights is None else np.repeat(weights, np.diff(self.starts))
         left = self.sources if by_row is None else self.sources * by_row
         totals = group_products(left, self.sources, self.pattern_of_row, len(self.observed))
-        visits = np.bincount(self.pattern_of_row, by_row, len(self.observed))
+        if len(self.observed) == 1:  # counting into one bin is slow
+            visits = np.array([self.starts[-1] if by_row is None else by_row.sum()])
+        else:
+            visits = np.bincount(self.pattern_of_row, by_row, len(self.observed))
         return Patterns(self.observed, visits.astype(float), totals)
 
     def own_patterns(self, subject: int) -> Patterns:

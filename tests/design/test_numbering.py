@@ -1,0 +1,23 @@
+"""The kernels that number and order long columns, against pandas and a stable sort."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from longmix.design.numbering import in_groups, numbered
+
+
+@pytest.mark.parametrize("kind", [np.int8, np.int64, np.uint64, np.float32])
+@pytest.mark.parametrize(("rows", "distinct"), [(1, 1), (300, 20), (6000, 1), (6000, 50), (40_000, 30_000)])
+def test_keys_are_numbered_and_ordered(kind, rows, distinct):
+    rng = np.random.default_rng(rows)
+    pool = np.append(
+        -1, rng.integers(-(2**62), 2**62, distinct - 1)
+    )  # -1 also marks the kernel's empty slots
+    keys = rng.choice(pool, rows).astype(kind)
+    codes, firsts = numbered(keys)
+    assert np.array_equal(codes, pd.factorize(keys)[0])
+    assert np.array_equal(firsts, np.unique(codes, return_index=True)[1])
+    order, starts = in_groups(codes, len(firsts))
+    assert np.array_equal(order, codes.argsort(kind="stable"))
+    assert np.array_equal(starts, codes[order].searchsorted(np.arange(len(firsts) + 1)))
