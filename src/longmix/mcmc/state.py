@@ -134,6 +134,15 @@ class SubjectModes:
 
 
 @dataclass(frozen=True, eq=False)
+class RankCrossing:
+    """Set in warm-up, where the effects' scale has a mode for each of several ranks."""
+
+    bases: Floats  # (2, effects, effects) from whitened effects to the chain's, and back
+    tuning: Floats  # the leapfrog step, which is 0 while the move is off; then the masses
+    bias: Floats  # (2, points) an even grid of log det(whitened scale) / 2, and what the log density gains there
+
+
+@dataclass(frozen=True, eq=False)
 class ChainState:
     data: SlotData
     prior: PredictorPrior
@@ -144,6 +153,7 @@ class ChainState:
     residuals: LevelState
     equations: NormalEquations
     modes: SubjectModes
+    crossing: RankCrossing
     adaptation: Floats  # (1,) how fast the step sizes adapt; 0 after warm-up
 
 

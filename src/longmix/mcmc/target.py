@@ -18,6 +18,7 @@ from longmix.mcmc.state import (
     LocationShifts,
     NormalEquations,
     PredictorPrior,
+    RankCrossing,
     SlotData,
     StepSizes,
     SubjectModes,
@@ -28,7 +29,7 @@ from longmix.model.parameters import Model, Parameters, flattened, unflattened
 from longmix.numerics.arrays import Bools, Floats, Indices, Ints
 from longmix.numerics.special import skew_means
 
-_MOST_MODES = 4
+_MOST_MODES, _BIAS_POINTS = 4, 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +79,7 @@ class TargetDistribution:
             residuals=self._residuals.new_state(views, np.ones(p)),
             equations=NormalEquations(*map(np.zeros, [(q, q, n), (p, q, n), (p, p), (q, n), (p,)])),
             modes=SubjectModes(np.zeros((n, _MOST_MODES * self.can_jump, q)), np.zeros(n, dtype=np.int64)),
+            crossing=RankCrossing(*map(np.zeros, [(2, q, q), (3 + p + q + q * q,), (2, _BIAS_POINTS)])),
             adaptation=np.zeros(1),
         )
 
