@@ -12,7 +12,7 @@ from pathlib import Path
 from markdown.extensions.toc import slugify
 
 import longmix
-from longmix.cli import app
+from longmix.cli import application
 
 COMMANDS = Path(__file__).parent / "reference" / "commands.md"
 _log = logging.getLogger("mkdocs.hooks")
@@ -48,7 +48,7 @@ def _functions():
 
 def commands():
     """Every command's help. A group of options that several commands have is given once, at the end."""
-    opening, *pages = re.split(r"^(?=## longmix )", app.generate_docs(), flags=re.M)
+    opening, *pages = re.split(r"^(?=## longmix )", application().generate_docs(), flags=re.M)
     parts = [[part.strip() for part in re.split(r"^(?=\*\*.+\*\*:$)", page, flags=re.M)] for page in pages]
     counts = Counter(group for _, *groups in parts for group in groups)
     shared = [group for group, count in counts.items() if count > 1 and not group.startswith(_OWN)]

@@ -47,14 +47,17 @@ COMMANDS = [
 ]
 _OUTPUTS = ("save", "report", "checkpoint", "out", "table", "plot")  # the options that name a file to write
 
-app = App(
-    name="longmix",
-    help="Mixed models for repeated measurements on patients: skewed, curved, and several markers at once.",
-    version=__version__,
-    default_parameter=Parameter(negative_iterable=()),
-)
-for _place, _name in enumerate(COMMANDS):
-    app.command(getattr(import_module(f"longmix.cli.{_name}"), _name), sort_key=_place)
+
+def application(commands: Sequence[str] = COMMANDS) -> App:
+    app = App(
+        name="longmix",
+        help="Mixed models for repeated measurements on patients: skewed, curved, and several markers at once.",
+        version=__version__,
+        default_parameter=Parameter(negative_iterable=()),
+    )
+    for place, name in enumerate(commands):
+        app.command(getattr(import_module(f"longmix.cli.{name}"), name), sort_key=place)
+    return app
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -75,7 +78,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _run(words: Sequence[str]) -> None:
-    command, given, _ = app.parse_args(words, exit_on_error=False, print_error=False)
+    named = [name for name in COMMANDS if [name.replace("_", "-")] == [*words[:1]]]
+    command, given, _ = application(named or COMMANDS).parse_args(
+        words, exit_on_error=False, print_error=False
+    )
     _require_separate_outputs(given.arguments)
     with warnings.catch_warnings():
         warnings.showwarning = partial(_show_warning, set())

@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from longmix.errors import LongmixError, printable
 from longmix.report.numbers import MINUS
 from longmix.report.style import SAVING
-from longmix.results.document import Section, formatted
+from longmix.results.document import Section, cell_texts
 
 _DPI = 150  # of the layers with many points; axes and text stay sharp at any size
 
@@ -99,14 +99,13 @@ def _visible(value: Any) -> Any:
 
 
 def _cells(table: pd.DataFrame) -> list[list[str]]:
-    columns = (formatted(table.iloc[:, [j]]).iloc[:, 0] for j in range(table.shape[1]))
+    columns = (cell_texts(column) for _, column in table.items())
     return [list(row) for row in zip(*columns, strict=True)]
 
 
 def _figures(table: pd.DataFrame) -> list[bool]:
     """Which columns hold numbers, even as text such as "1.2 (0.3)"."""
-    texts = pd.DataFrame(_cells(table), columns=range(table.shape[1]), dtype=object)
     return [
-        all(not cell or cell[0] in f"-{MINUS}<>0123456789" for cell in own) and j > 0
-        for j, own in texts.items()
+        j > 0 and all(not cell or cell[0] in f"-{MINUS}<>0123456789" for cell in cell_texts(column))
+        for j, (_, column) in enumerate(table.items())
     ]

@@ -7,7 +7,6 @@ weight. A competing event is a known outcome (Graf and others 1999; Blanche and 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize
 from scipy.special import expit, logit
 
 from longmix.numerics.arrays import Bools, Floats
@@ -59,5 +58,7 @@ class Outcomes:
             eta = beta @ design
             gradient = design @ (weight * (expit(eta) - self.case))
             return float(weight @ (np.logaddexp(0, eta) - self.case * eta)), gradient
+
+        from scipy.optimize import minimize  # slow to import, and every report imports this file
 
         return float(minimize(loss, np.array([x.mean(), 1.0]), jac=True, tol=1e-9).x[1])
