@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from longmix.model.censoring import CENSORED, Beside
+from longmix.model.censoring import CENSORED, Beside, censored_together
+from longmix.model.events import Survival
 from longmix.model.panel import Panel
 from longmix.model.parameters import Model, Parameters
 from longmix.model.precision import precisions
@@ -42,24 +43,42 @@ def draw_effects(
     seed: int,
     runs: int | None = None,
     others: Evidence | None = None,
+    *,
+    survival: Survival | None = None,
+    centres: Ints | None = None,
 ) -> EffectDraws:
     """All subjects use the same random numbers, so none depends on who else is here.
 
     The draws of a normal model may come in equal `runs`, within which only the coefficients differ.
-    `others` is what the rest of each subject's centre says.
+    `others` is what the rest of each subject's centre says. A posterior gives `centres` instead, as `log_likelihood`
+    takes them. With a `survival`, the draws are given each subject's first span too.
     """
-    if not all(family.normal for family in model.families):
+    if runs is None and not _suits_metropolis(panel, model, survival, centres):
+        return EffectDraws(
+            *resample_effects(panel, model, parameters, seed, survival=survival, centres=centres)
+        )
+    if runs is None or not all(family.normal for family in model.families):
         return EffectDraws(_by_metropolis(panel, model, parameters, seed, others))
-    if runs is not None:
-        drawn = EffectDraws(_by_gaussian_update(panel, model, parameters, seed, runs, others))
-    else:
-        drawn = EffectDraws(*resample_effects(panel, model, parameters, seed))
+    drawn = EffectDraws(_by_gaussian_update(panel, model, parameters, seed, runs, others))
     if panel.has_limits:
         own = np.flatnonzero(panel.censored_subjects)
         drawn.effects[own] = _by_metropolis(
             panel.take(*panel.rows_of(own)), model, parameters, seed, others[own] if others else None
         )
     return drawn
+
+
+def _suits_metropolis(panel: Panel, model: Model, survival: Survival | None, centres: Ints | None) -> bool:
+    """It is the quicker where the effects' density is a normal one times observation terms."""
+    residuals = model.layout.residuals
+    return (
+        model.effects == model.residuals == "normal"
+        and not panel.gaussian
+        and residuals.plain
+        and survival is None
+        and centres is None
+        and not len(censored_together(panel, residuals))
+    )
 
 
 def _by_gaussian_update(
