@@ -16,10 +16,10 @@ from longmix.design.checks.lost_rows import lost_row_warnings
 from longmix.design.checks.missing_codes import without_codes
 from longmix.design.checks.ranges import coarse
 from longmix.design.checks.review import review
-from longmix.design.cleaned import Cleaned, evaluator_of, in_order
+from longmix.design.cleaned import Cleaned, in_order
 from longmix.design.columns import clean
 from longmix.design.effects import never_together, repeated_effects
-from longmix.design.evaluator import Values, require_known
+from longmix.design.evaluator import Values, evaluator_of, require_known
 from longmix.design.event_formula import parse_events
 from longmix.design.events.cohort import Cohort, Rows, event_uses
 from longmix.design.events.follow_up import with_follow_up

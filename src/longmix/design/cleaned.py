@@ -6,8 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from longmix.design.evaluator import Evaluator
-from longmix.design.values import Labels, Options
+from longmix.design.values import Labels
 from longmix.numerics.arrays import Bools, Floats, Ints
 
 Kind = Literal["number", "label", "logical"]
@@ -60,12 +59,3 @@ def in_order(mask: Mask, rows: Ints | None) -> Mask:
     if mask is None or rows is None:
         return mask
     return ordered if (ordered := mask[rows]).any() else None
-
-
-def evaluator_of(
-    columns: dict[str, Cleaned], rows: Ints, learned: dict[str, Options], training: bool
-) -> Evaluator:
-    logical = frozenset(name for name, column in columns.items() if column.kind == "logical")
-    return Evaluator(
-        {name: column.values for name, column in columns.items()}, logical, rows, learned, training
-    )

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from longmix.design.cleaned import Cleaned
 from longmix.design.expression import Call, Column, Constant, Expression, is_call
 from longmix.design.factors import as_labels, level_numbers
 from longmix.design.functions import ARITHMETIC, LEARNING, LOGIC, NUMBERING, parameters
@@ -161,3 +162,12 @@ def require_known(name: str, before: Labels, after: Labels, rows: Ints) -> None:
             f"{name!r} has a level that the model does not know in {in_rows(rows[lost], cells)}. "
             f"Its levels are {listed(map(repr, after.levels), most=20)}."
         )
+
+
+def evaluator_of(
+    columns: dict[str, Cleaned], rows: Ints, learned: dict[str, Options], training: bool
+) -> Evaluator:
+    logical = frozenset(name for name, column in columns.items() if column.kind == "logical")
+    return Evaluator(
+        {name: column.values for name, column in columns.items()}, logical, rows, learned, training
+    )

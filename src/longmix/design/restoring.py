@@ -7,8 +7,8 @@ import numpy as np
 
 from longmix.design.assembly import assemble
 from longmix.design.build import blank
-from longmix.design.cleaned import evaluator_of
 from longmix.design.effects import repeated_effects
+from longmix.design.evaluator import evaluator_of
 from longmix.design.events.hazards import hazard_columns
 from longmix.design.records import Design, Outcome, Variable
 from longmix.design.residuals import residual_records, spread_notes

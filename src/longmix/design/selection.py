@@ -6,7 +6,8 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from longmix.design.cleaned import Cleaned, Mask, evaluator_of
+from longmix.design.cleaned import Cleaned, Mask
+from longmix.design.evaluator import evaluator_of
 from longmix.design.expression import Call, Constant, Expression
 from longmix.design.formula import Formula
 from longmix.design.values import Labels

@@ -3,8 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from longmix.design.cleaned import Cleaned, evaluator_of
+from longmix.design.cleaned import Cleaned
 from longmix.design.columns import Need, clean
+from longmix.design.evaluator import evaluator_of
 from longmix.design.expression import Call, Column, Constant, Expression, calls
 from longmix.design.functions import require_allowed
 from longmix.design.needs import Use, expression_uses

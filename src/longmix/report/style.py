@@ -31,6 +31,8 @@ _SETTINGS: dict[Any, Any] = {
     "axes.titlesize": 9.5,
     "axes.titlelocation": "left",
     "axes.titleweight": "bold",
+    "axes.titley": 1.0,  # finding a title's height takes a tenth of the drawing, and nothing stands above the axes:
+    "axes.formatter.limits": (-12, 12),  # not even a power of ten
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.linewidth": 0.7,

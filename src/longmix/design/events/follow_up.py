@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from longmix.design.cleaned import Cleaned, evaluator_of
-from longmix.design.evaluator import Evaluator, Values, require_known
+from longmix.design.cleaned import Cleaned
+from longmix.design.evaluator import Evaluator, Values, evaluator_of, require_known
 from longmix.design.event_formula import EventFormula
 from longmix.design.events.baseline import choose_baseline
 from longmix.design.events.cohort import Cohort, curve_covariates, subjects_named

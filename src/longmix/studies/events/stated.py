@@ -8,8 +8,8 @@ import pandas as pd
 from scipy.special import logsumexp
 
 from longmix.design.build import subject_covariates
-from longmix.design.cleaned import evaluator_of
 from longmix.design.columns import clean
+from longmix.design.evaluator import evaluator_of
 from longmix.design.event_formula import parse_events
 from longmix.design.events.cohort import curve_covariates, event_uses
 from longmix.design.events.hazards import hazard_columns
