@@ -14,10 +14,11 @@ from longmix.numerics.lanes import product, transposed
 from longmix.subject.censored import CensoredTerm, blurred, through_guide
 from longmix.subject.conditioning import Conditioning, StandardParameters, SubjectScores
 from longmix.subject.densities import BASE, FIRST, LINEAR, coefficient_derivatives, derivatives
+from longmix.subject.guide import Guide, loose_zeros, walls
 from longmix.subject.modes import Integrand, find_modes
 from longmix.subject.observations import Chunk
 from longmix.subject.quadrature import correct, probabilities
-from longmix.subject.rival_modes import dominant_modes
+from longmix.subject.rival_modes import dominant_modes, may_have_rivals
 from longmix.subject.rules import Quadrature, Rule
 from longmix.subject.stacks import (
     applied,
@@ -79,17 +80,10 @@ class Laplace:
         whitened = on_rows(transposed(root), z, cells.owner)
         self.integrand = Integrand(cells.starts, cells.owner, whitened, cells.forms, terms)
         if self._censored and not quadrature.finest.grid:
-            scattered = np.array([not rule.grid for rule in quadrature.rules])[
-                quadrature.levels[chunk.subjects]
-            ]
-            self.integrand = blurred(self.integrand, scattered[cells.owner])
+            self.integrand = blurred(self.integrand, quadrature.scattered(chunk.subjects)[cells.owner])
         self.bimodal: Bools | None = None  # which subjects are, where any can be
-        # Laplace's approximation alone follows the mode that it has, as other packages do: a switch would be a jump.
-        following = near is not None and len(quadrature.rules) == 1 and quadrature.finest.laplace
-        if any(own.family.powered or (own.family.inflated and not following) for own in cells.outcomes):
-            (white, height, inverse, t, f), self.bimodal = dominant_modes(self.integrand, self._start(near).t)
-        else:
-            white, height, inverse, t, f = find_modes(*self.integrand, *self._start(near), 0.0)
+        self.guide = self._guide(chunk.subjects) if quadrature.guided else None
+        white, height, inverse, t, f = self._find_modes(near)
         self.at_modes, spread = AtModes(t, f), product(root, inverse)
         self._spread = spread
         self._white, self._mean = white, 0.0 if mean is None else mean
@@ -103,8 +97,9 @@ class Laplace:
             row_sums(z, self._score, cells.starts), information, product(spread, spread)
         )
         self.loglik = height + constant + np.log(inverse.diagonal()).sum(axis=1)
-        self._own = coefficient_derivatives(cells.forms, self.integrand.terms, t, f, cells.n_varying)
-        if quadrature.corrections:
+        # Even a single node corrects a guide.
+        self._levels = np.unique(quadrature.levels).tolist() if self.guide else quadrature.corrections
+        if self._levels:
             self._correct(chunk.subjects)
 
     @property
@@ -140,7 +135,7 @@ class Laplace:
 
         `by_later` is the derivative in the mode of any term that comes later.
         """
-        cells, z, (t, f), corrected = self._cells, self._z, self.at_modes, bool(self._quadrature.corrections)
+        cells, z, (t, f), corrected = self._cells, self._z, self.at_modes, bool(self._levels)
         by_covariance = self._by_covariance() if corrected else None
         turned = on_rows(self.conditioning.by_information(by_covariance), z, cells.owner)
         by_weight = (turned * z).sum(axis=0)  # a cell's weight is -f''
@@ -207,15 +202,44 @@ class Laplace:
                 constant = constant + totals(own.family.constant(own.y, dispersion, own.trials), own.starts)
         return terms, constant
 
-    def _start(self, near: AtModes | None) -> AtModes:
-        cells = self._cells
-        if near and not cells.n_varying:
-            return near
-        t = near.t if near else np.empty(len(cells.owner))
-        for own, place in () if near else zip(cells.outcomes, cells.places, strict=True):
+    def _guide(self, subjects: slice) -> Guide | None:
+        cells, quadrature = self._cells, self._quadrature
+        blurs = quadrature.blurs.get(subjects.start)
+        if blurs is None and not any(own.family.inflated for own in cells.outcomes):
+            return None
+        chosen, scales = loose_zeros(cells), np.ones(len(cells.owner))
+        if blurs is not None:
+            scattered = quadrature.scattered(subjects)[cells.owner]
+            chosen, scales = chosen | (scattered & walls(self.integrand)), np.where(scattered, blurs, 1.0)
+        return Guide(self.integrand, chosen, scales) if chosen.any() else None
+
+    def _find_modes(self, near: AtModes | None) -> tuple[Floats, Floats, Floats, Floats, Floats]:
+        """Those of any guide. This also sets the derivatives in the coefficients there."""
+        cells, quadrature, guide = self._cells, self._quadrature, self.guide
+        integrand, t = self.integrand, near.t if near else self._rough_t()
+        if guide:
+            integrand, t = guide.integrand, guide.inward(t)
+        # Laplace's approximation alone follows the mode that it has, as other packages do: a switch would be a jump.
+        following = near is not None and len(quadrature.rules) == 1 and quadrature.finest.laplace
+        rivals = any(own.family.powered or (own.family.inflated and not following) for own in cells.outcomes)
+        if rivals and (not guide or may_have_rivals(integrand.forms)):
+            modes, self.bimodal = dominant_modes(integrand, t)
+            white, height, inverse, t, f = modes
+        else:
+            same = near and not (cells.n_varying or guide)
+            f = near.f if near and same else derivatives(integrand.forms, integrand.terms, t)
+            white, height, inverse, t, f = find_modes(*integrand, t, f, 0.0)
+        self._own = coefficient_derivatives(integrand.forms, integrand.terms, t, f, cells.n_varying)
+        if guide:
+            guide.outward(t, f, self._own)
+        return white, height, inverse, t, f
+
+    def _rough_t(self) -> Floats:
+        cells, t = self._cells, np.empty(len(self._cells.owner))
+        for own, place in zip(cells.outcomes, cells.places, strict=True):
             shift = own.family.term(own.y, own.own(self._parameters), own.trials).shift
             t[place] = own.family.rough_t(own.y, own.trials, shift)
-        return AtModes(t, derivatives(cells.forms, self.integrand.terms, t))
+        return t
 
     def _correct(self, subjects: slice) -> None:
         cells, quadrature, covariance = self._cells, self._quadrature, self.conditioning.covariance
@@ -237,7 +261,7 @@ class Laplace:
             np.zeros((1 + len(moves) + cells.n_varying, len(cells.owner))),
         )
         shared = (cells.runs, moves, cells.forms, self.integrand.terms, *self.at_modes, self._own)
-        for level in quadrature.corrections:
+        for level in self._levels:
             chosen, (nodes, weights) = (
                 (levels == level).repeat(apart).nonzero()[0],
                 quadrature.rules[level].nodes(),

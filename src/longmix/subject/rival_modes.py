@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from longmix.model.terms import POWER, ZERO_EXPONENTIAL, ZERO_SOFTPLUS
+from longmix.model.terms import POWER, ZERO_EXPONENTIAL, ZERO_SOFTPLUS, Forms
 from longmix.numerics.arrays import Bools, Floats
 from longmix.subject.densities import BASE, FIRST, derivatives
 from longmix.subject.modes import Integrand, find_modes
@@ -34,6 +34,10 @@ class Modes(NamedTuple):
         """(lanes,) Laplace's, as a logarithm, with no credit for being wider than the prior."""
         mass = self.height + np.log(np.minimum(self.inverse.diagonal(), 1.0)).sum(axis=1)
         return np.where(np.isnan(mass), -np.inf, mass)
+
+
+def may_have_rivals(forms: Forms) -> bool:
+    return bool(((forms == POWER) | (forms == ZERO_EXPONENTIAL) | (forms == ZERO_SOFTPLUS)).any())
 
 
 def dominant_modes(integrand: Integrand, t: Floats) -> tuple[Modes, Bools]:

@@ -1,15 +1,15 @@
 """Rules for an expectation over standard normal variables, and which of them each subject gets."""
 
 import math
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Literal, get_args
 
 import numpy as np
 from scipy import special
 
-from longmix.numerics.arrays import Floats, Indices, Ints
+from longmix.numerics.arrays import Bools, Floats, Indices, Ints
 
 Kind = Literal["gauss-hermite", "trapezoid", "quasi-monte-carlo"]
 GAUSS_HERMITE, TRAPEZOID, QUASI_MONTE_CARLO = get_args(Kind)
@@ -70,6 +70,9 @@ class Quadrature:
     alternatives: Sequence[
         Sequence[Indices]
     ] = ()  # the layout's, where the subjects are those that it describes
+    guided: bool = field(default=False, kw_only=True)  # whether a `guide` may place the nodes
+    # The scale of each cell's guide under scattered nodes, by its chunk's first subject. It is fixed, like the levels.
+    blurs: Mapping[int, Floats] = field(default_factory=dict, kw_only=True)
 
     @classmethod
     def uniform(cls, rule: Rule, groups: list[list[int]], n_subjects: int) -> "Quadrature":
@@ -91,6 +94,10 @@ class Quadrature:
     @cached_property
     def finest(self) -> Rule:
         return self.rules[self.levels.max()]
+
+    def scattered(self, subjects: slice) -> Bools:
+        """Which of them have no grid."""
+        return np.array([not rule.grid for rule in self.rules])[self.levels[subjects]]
 
     @cached_property
     def corrections(self) -> list[int]:
@@ -129,7 +136,7 @@ def ladder(dimensions: int) -> tuple[Rule, ...]:
 
 @cache
 def _nodes(rule: Rule) -> tuple[Floats, Floats]:
-    if not rule.grid:
+    if not (rule.grid or rule.laplace):
         return _lattice(rule.points) if rule.dimensions == 2 else _scattered(rule.dimensions, rule.points)
     axis = _trapezoid if rule.kind == TRAPEZOID else _gauss_hermite
     points, logs = axis(rule.points)

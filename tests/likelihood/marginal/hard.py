@@ -1,6 +1,7 @@
 """Seeded hard cases: few subjects, zero and vast variances, perfect correlations, gaps, and wild units and values."""
 
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 from likelihood.marginal.oracle import binary_profile, cohort, joint, sampled_loglik
@@ -67,7 +68,8 @@ def attempt(seed, restarts, quadrature=None, case=case, judge=None, oracle=None)
     try:
         estimate = longmix.fit(formula, data, quadrature=quadrature, inference="wald", **options).estimate
     except longmix.LongmixError as error:
-        right = (judge or has_no_maximum)(formula, data, options, str(error))
+        refusal = formula, data, options, str(error)
+        right = (judge or has_no_maximum)(*refusal) or rises_to_a_limit(*refusal)
         return "rightly refused" if right else "WRONGLY refused", f"{detail} {error}"
     detail += f" {estimate.integration}"
     if not estimate.converged:
@@ -83,8 +85,8 @@ def integral_gap(estimate):
     """The log-likelihood less the oracle's, if that is beyond the 0.1 that is promised and the oracle's own error."""
     model = (estimate.panel, estimate.model.layout, estimate.point)
     modes, covariances, _ = FittedSubjects(*model).modes(np.empty((len(estimate.point.coefficients), 0)))
-    for points in (256, 1024, 8192):
-        expected, error = sampled_loglik(*model, modes, covariances, points)
+    for points, adaptations in ((256, 0), (1024, 2), (8192, 4)):
+        expected, error = sampled_loglik(*model, modes, covariances, points, adaptations)
         gap = estimate.optimum.loglik - expected
         if abs(gap) < 0.1 and error < 0.07:
             return 0.0
@@ -100,6 +102,24 @@ def has_no_maximum(formula, data, options, message=None):
             if heights[3:].max() > heights.max() - 0.01:
                 return True
     return False
+
+
+def rises_to_a_limit(formula, data, options, message):
+    """Whether the joint likelihood, by importance sampling, is as high with the named binary outcomes 1,000 times as
+    steep as it is at the search's best end. Another outcome can draw them there, though alone they have a maximum."""
+    named = np.array([own == "binomial" and repr(name) in message for name, own in options["family"].items()])
+    if not (named.any() and message.startswith("Separation within subjects")):
+        return False
+    with patch("longmix.likelihood.marginal.solver.runs_away", return_value=[]):
+        estimate = longmix.fit(formula, data, inference="wald", **options).estimate
+    panel, layout, point, steeper = estimate.panel, estimate.model.layout, estimate.point, 1000.0**named
+    modes, covariances, _ = FittedSubjects(panel, layout, point).modes(np.empty((len(point.coefficients), 0)))
+    coefficients = point.coefficients * steeper.repeat([len(own) for own in panel.fixed])
+    limit = replace(point, coefficients=coefficients, loadings=point.loadings * steeper)
+    here, there = (
+        sampled_loglik(panel, layout, own, modes, covariances, 8192, 4)[0] for own in (point, limit)
+    )
+    return there > here - 0.01
 
 
 def best_gain(solution, restarts):

@@ -126,32 +126,47 @@ def log_given_effects(panel, layout, parameters, i, b):
     return logs
 
 
-def sampled_loglik(panel, layout, parameters, modes, covariances, points=1024, repeats=4):
+def sampled_loglik(panel, layout, parameters, modes, covariances, points=1024, adaptations=0, repeats=4):
     """The log-likelihood by importance sampling in any dimension, and its standard error.
 
     The estimate is unbiased wherever the draws are centred. An eighth come from the effects' own distribution, and
-    the rest from a wide t at each subject's mode.
+    the rest from a wide t at each subject's mode. Each adaptation moves that t to the moments of a trial sample.
     """
     sd = np.sqrt(parameters.effects.scale.diagonal()) + 1e-150
     values, vectors = np.linalg.eigh(parameters.effects.scale / sd / sd[:, None])
-    vectors, values = vectors[:, values > 1e-13], values[values > 1e-13]
+    vectors, values = vectors[:, values > 1e-11], values[values > 1e-11]  # the rest is rounding error
     root, back, size = sd[:, None] * vectors * values**0.5, (vectors / values**0.5).T / sd, len(values)
     sobol, rng, logs = stats.qmc.Sobol(size + 3, seed=0).random(points), np.random.default_rng(0), []
-    for i in range(panel.n_subjects):
+
+    def weighted_draws(i, centre, covariance, repeats):
         uniform = (sobol + rng.random((repeats, 1, size + 3))) % 1
         normal, plain = special.ndtri(uniform[..., 3:]), uniform[..., :1] < 0.125
         student = normal / np.sqrt(-np.log(uniform[..., 1:3]).sum(axis=-1, keepdims=True) / 2)  # 4 df
-        spread, axes = np.linalg.eigh(back @ covariances[i] @ back.T)
-        spread, centre = np.sqrt(np.maximum(spread, 1e-18)), back @ modes[i]
+        spread, axes = np.linalg.eigh(covariance)
+        spread = np.sqrt(np.maximum(spread, 1e-18))
         u = np.where(plain, normal, centre + (student * spread) @ axes.T)
         prior = -0.5 * np.square(u).sum(axis=-1) - size / 2 * np.log(2 * np.pi)
         near = -(2 + size / 2) * np.log1p(np.square((u - centre) @ axes / spread).sum(axis=-1) / 4)
         near += special.gammaln(2 + size / 2) - size / 2 * np.log(4 * np.pi) - np.log(spread).sum()
         given = log_given_effects(panel, layout, parameters, i, u.reshape(repeats * points, size) @ root.T)
-        weights = (
-            given.reshape(prior.shape) + prior - np.logaddexp(np.log(0.125) + prior, np.log(0.875) + near)
+        proposal = np.logaddexp(np.log(0.125) + prior, np.log(0.875) + near)
+        return u, given.reshape(prior.shape) + prior - proposal
+
+    for i in range(panel.n_subjects):
+        centre, covariance = back @ modes[i], back @ covariances[i] @ back.T
+        for _ in range(adaptations):
+            (u,), (weights,) = weighted_draws(i, centre, covariance, 1)
+            weights = special.softmax(weights)
+            centre, count = (
+                weights @ u,
+                1 / (weights @ weights),
+            )  # few draws that count leave it much as it was
+            covariance = (count * (u - centre).T * weights @ (u - centre) + size * covariance) / (
+                count + size
+            )
+        logs.append(
+            special.logsumexp(weighted_draws(i, centre, covariance, repeats)[1], axis=1) - np.log(points)
         )
-        logs.append(special.logsumexp(weights, axis=1) - np.log(points))
     error = np.sqrt(np.var(logs, axis=1, ddof=1).sum() / repeats)
     return (special.logsumexp(logs, axis=1) - np.log(repeats)).sum(), error
 

@@ -14,7 +14,9 @@ import numpy as np
 from longmix.likelihood.marginal.deviance import Deviance, Evaluation
 from longmix.likelihood.marginal.optimise import Iterate, approach, verify
 from longmix.numerics.arrays import Bools, Floats, Ints
-from longmix.subject.rules import Quadrature
+from longmix.subject.guide import blur_for
+from longmix.subject.integral import Integral
+from longmix.subject.rules import QUASI_MONTE_CARLO, Quadrature, Rule
 
 # An error is the distance by which it moves the estimates, in standard errors, together with the error of the
 # log-likelihood, for each thousand subjects.
@@ -27,7 +29,7 @@ _TWO_MODES = 99.0  # counts as this sharpness, which asks for a reference with c
 # The work of one evaluation is the nodes summed over cells. A small cohort can afford more for each: the second
 # lattice, without which the first would be judged by a grid that is far cruder than it.
 _NODES, _NODES_IF_SMALL, _SMALL = 2**14, 75_025, 5000
-_MOST_ROUNDS = 12
+_MOST_ROUNDS, _PASSES = 12, 6
 
 
 def settle(iterate: Iterate, hopeless: Callable[[Iterate], bool], aim: float | None = None) -> Iterate:
@@ -101,21 +103,38 @@ class _FinerRules(Reference):
 
     def __init__(self, iterate: Iterate) -> None:
         self._levels = _reference_levels(iterate.deviance, iterate.state)
-        super().__init__(
-            iterate, under(iterate, replace(iterate.deviance.quadrature, levels=self._levels)).state
-        )
+        finer = replace(iterate.deviance.quadrature, levels=self._levels)
+        self._blurs = blurs_at(replace(iterate.deviance, quadrature=finer), iterate.state)
+        super().__init__(iterate, under(iterate, replace(finer, blurs=self._blurs)).state)
 
     def refined(self, iterate: Iterate, aim: float) -> Iterate:
         """With the rules raised towards the reference until the error is under `aim`. The same, if none can rise."""
         while self.error(iterate.state) > aim and (rough := self._rough(iterate)).any():
             quadrature = iterate.deviance.quadrature
-            iterate = under(iterate, replace(quadrature, levels=quadrature.levels + rough))
+            iterate = under(iterate, replace(quadrature, levels=quadrature.levels + rough, blurs=self._blurs))
         return iterate
 
     def _rough(self, iterate: Iterate) -> Bools:
         """Those who make up three quarters or more of the errors, as far as they can rise."""
         sizes = np.linalg.norm(self._errors(iterate.state), axis=0) * self._weights
         return ~(sizes <= sizes.mean() / 4) & (iterate.deviance.quadrature.levels < self._levels)
+
+
+def blurs_at(deviance: Deviance, state: Evaluation) -> dict[int, Floats]:
+    """The scales of the guides for Sobol points. Each pass widens the normal that sets the next one's."""
+    quadrature, values = deviance.quadrature, deviance.values(state.coordinates)
+    if not quadrature.guided or quadrature.finest.dimensions < 3:  # lattices reach any tail as they are
+        return {}
+    blurs: dict[int, Floats] = {}
+    node = Rule(quadrature.finest.dimensions, 1, QUASI_MONTE_CARLO)
+    single = replace(quadrature, rules=(node,), levels=0 * quadrature.levels, blurs=blurs)
+    for chunk, near in zip(deviance.chunks, state.at_modes, strict=True):
+        for _ in range(_PASSES if quadrature.scattered(chunk.subjects).any() else 0):
+            with np.errstate(all="ignore"):
+                blurs[chunk.subjects.start] = blur_for(
+                    Integral(chunk, values, single, near).laplace.variances()
+                )
+    return blurs
 
 
 def _reference_levels(deviance: Deviance, state: Evaluation) -> Ints:

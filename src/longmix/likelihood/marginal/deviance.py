@@ -160,14 +160,18 @@ class Deviance:
         )
 
     def approximations(self, state: Evaluation) -> Iterator[tuple[Chunk, Integral]]:
-        """Laplace's approximation for each chunk."""
-        if state.integral:
+        """Laplace's approximation for each chunk, without any guide."""
+        if state.integral and not state.integral.laplace.guide:
             yield self.chunks[0], state.integral
             return
         values, groups = self.values(state.coordinates), self.quadrature.groups
         laplace = Quadrature.uniform(Rule(len(groups[0]), 1), groups, len(self.weights))
         for chunk, near in zip(self.chunks, state.at_modes, strict=True):
-            yield chunk, Integral(chunk, values, laplace, near)
+            # A guide's mode may lie between two true ones.
+            afresh = self.quadrature.guided and any(
+                own.family.inflated for own in chunk.observations.outcomes
+            )
+            yield chunk, Integral(chunk, values, laplace, None if afresh else near)
 
     def _in_coordinates(
         self, coordinates: Coordinates, values: StandardParameters, scores: SubjectScores

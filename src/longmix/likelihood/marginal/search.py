@@ -72,7 +72,8 @@ class Search:
         if without_noise(pilot):
             return pilot
         for value, end in self._ends.items():
-            if abs(pilot.value - value) < _SAME_PILOT or pilot.value > value + reach:
+            behind = pilot.value > value + reach and math.isfinite(end.value)
+            if behind or abs(pilot.value - value) < _SAME_PILOT:
                 return end
         return self._ends.setdefault(pilot.value, self._finish(pilot, known))
 

@@ -114,7 +114,7 @@ def _quadratures(
     skewed = panel.has_limits or any(family.stepped or family.further for family in panel.families)
     first = int(dimensions <= 3 and skewed)
     if order is None:
-        return Quadrature(rules, np.full(panel.n_subjects, first), groups, alternatives), None
+        return Quadrature(rules, np.full(panel.n_subjects, first), groups, alternatives, guided=True), None
     stated = Quadrature(
         (rule_of(dimensions, order),), np.zeros(panel.n_subjects, np.int64), groups, alternatives
     )

@@ -1,0 +1,43 @@
+"""What the search does with pilots that mislead."""
+
+import math
+from dataclasses import dataclass, field, fields, replace
+
+import numpy as np
+import pytest
+from likelihood.marginal import hard
+from likelihood.marginal.oracle import cohort
+
+import longmix
+from longmix.likelihood.marginal.deviance import Deviance
+from longmix.likelihood.marginal.search import Search
+
+
+@dataclass(frozen=True, eq=False)
+class OnlyLaplace(Deviance):
+    """No finer rule has a value."""
+
+    finer: list = field(default_factory=list)
+
+    def at(self, coordinates, near=None):
+        state = super().at(coordinates, near)
+        if self.quadrature.finest.laplace:
+            return state
+        self.finer.append(coordinates)
+        return state._replace(deviance=math.inf)
+
+
+def test_a_pilot_with_no_value_under_the_accurate_rules_is_dropped_at_once():
+    data = cohort(1, ["poisson"], subjects=20, visits=3, sd=1.5)
+    solution = longmix.fit("y0 ~ t + (1 | id)", data, family="poisson").estimate.solution
+    best = solution.best
+    parts = {own.name: getattr(best.deviance, own.name) for own in fields(Deviance)}
+    cheap = OnlyLaplace(**parts | {"quadrature": replace(best.deviance.quadrature, levels=np.zeros(20, int))})
+    end = Search(cheap, None, solution.layout, None).optimise(best.state.coordinates, [best])
+    assert end.value == math.inf and not end.converged
+    assert len(cheap.finer) == 1
+
+
+@pytest.mark.filterwarnings("ignore::longmix.LongmixWarning")
+def test_another_outcome_can_draw_a_binary_one_to_separation():
+    assert hard.attempt(800_224, restarts=0)[0] == "rightly refused"
