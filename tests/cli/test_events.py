@@ -100,7 +100,6 @@ def test_other_commands_take_the_event(run, fit):
             "--baseline-hazard does not apply without --event",
         ),
         (f"fit {MODEL} --baseline weibull", "Did you mean --baseline-hazard weibull"),
-        (f"compare {MODEL}", "--event does not apply to a model that is sampled"),
         (f"fit {MODEL} --baseline-knots two", "--baseline-knots takes numbers"),
         (f"risk {MODEL} --horizon 2 --out private/ends.csv", "Will not write over the input"),
         (f"risk {MODEL} --horizon 2 --draws 0 --plot p.png", "draws one patient"),

@@ -16,7 +16,7 @@ from longmix.fitting.prepare import prepare
 from longmix.io.paths import FilePath
 from longmix.model.specification import OPTIONS, ModelOptions, Specification, split_options
 from longmix.model.visits import VISIT_STRUCTURES
-from longmix.results.calls import DATA, Call, Name
+from longmix.results.calls import DATA, EVENTS, Call
 from longmix.results.document import Document
 from longmix.studies.compare import for_structures, rank_covariances, rank_fits, rank_structures
 from longmix.studies.compare_posteriors import rank_distributions, rank_posteriors
@@ -127,7 +127,7 @@ def compare_structures(
     require_known(compare_structures, model, OPTIONS)
     options: dict[str, Any] = {"method": method, "inference": inference, "quadrature": quadrature}
     ranking = rank_structures(build(for_structures(formula, model), data, events=events), **options)
-    options["events"] = None if events is None else Name("events")
+    options["events"] = None if events is None else EVENTS
     announce(ranking.document.warnings)
     return Comparison.of(ranking, Call("longmix.compare_structures", (formula, DATA), {**model, **options}))
 
@@ -156,14 +156,16 @@ def compare_covariances(
 
 
 def compare_distributions(
-    formula: str | Sequence[str], data: Any, *, tails: str = "subject", **options: Any
+    formula: str | Sequence[str], data: Any, *, events: Any = None, tails: str = "subject", **options: Any
 ) -> Comparison:
     """Sample and rank MoNN, MoNST, MoSNSN and MoSTST.
 
     The options are those of `sample`, except `effects` and `residuals`. Here the tails are the subject's by default.
+    Where no outcome is gaussian or lognormal there are no residuals, and it ranks the effects' four distributions.
     """
     require_known(compare_distributions, options, OPTIONS, keywords(sample))
     model, sampling = split_options(options)
-    ranking = rank_distributions(prepare(Specification.of(formula, **model), data), tails=tails, **sampling)
+    problem = prepare(Specification.of(formula, **model), data, events)
+    ranking = rank_distributions(problem, tails=tails, **sampling)
     announce(ranking.document.warnings)
     return Comparison.of(ranking)

@@ -11,10 +11,9 @@ from longmix.api.result import Result, announce
 from longmix.fitting.likelihood import fit_likelihood
 from longmix.fitting.prepare import prepare
 from longmix.model.specification import Specification
-from longmix.results import centres, family_tables, fitted, hypotheses, likelihood_summary, residual_tables
+from longmix.results import family_tables, fitted, hypotheses, likelihood_summary, residual_tables
 from longmix.results.document import Document
 from longmix.results.events.hypotheses import hazard_tests
-from longmix.results.events.tables import hazard_table
 from longmix.results.likelihood import LikelihoodEstimate
 
 if TYPE_CHECKING:
@@ -169,52 +168,9 @@ class Fit(DropoutMethods, Result[LikelihoodEstimate]):
         return family_tables.zero_table(self.estimate, self.estimate.optimum)
 
     @property
-    def hazards(self) -> pd.DataFrame:
-        """event, term, estimate, se, ratio, lower, upper, p. `lower` and `upper` bound the hazard ratio."""
-        return hazard_table(self.estimate)
-
-    def risk(
-        self,
-        history: Any = None,
-        *,
-        start: float | Sequence[float] | None = None,
-        horizon: float | Sequence[float],
-        draws: int = 500,
-        seed: int = 0,
-        missing_codes: str | None = None,
-    ) -> pd.DataFrame:
-        """The probability of each event by `start + horizon`, given the visits up to `start` and no event until then.
-
-        Parameters
-        ----------
-        history
-            The patients' visits, with the hazard's covariates. Later visits and any event columns are ignored. By
-            default, the fitted patients who were still at risk at `start`.
-        start
-            A time, or several. By default, each patient's last visit; or, for fitted patients, their last contact.
-        horizon
-            How far past `start` to look, or several such lengths.
-        draws, seed
-            Of the parameters, for the interval. With draws=0 there is none.
-        """
-        from longmix.results.events.risk import risk, warn_if_untrusted
-
-        table = risk(self.estimate, history, start, horizon, draws, seed, missing_codes)
-        warn_if_untrusted(self.estimate)
-        return table
-
-    @property
     def subject_effects(self) -> pd.DataFrame:
         """subject, outcome, term, estimate, se: each subject's departure from the population."""
         return fitted.subject_effects(self.estimate)
-
-    @property
-    def centre_effects(self) -> pd.DataFrame:
-        """centre, subjects, outcome, term, estimate, se, lower, upper: each centre's departure from the population.
-
-        Those are shrunken towards zero. `raw` and `raw_se` are what the centre's own data show.
-        """
-        return centres.centre_effects(self.estimate)
 
     @property
     def fitted(self) -> pd.DataFrame:

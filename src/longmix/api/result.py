@@ -4,7 +4,7 @@ Each method imports its own module, so that a command loads only what it asks fo
 """
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from os import PathLike
 from pathlib import Path
@@ -184,6 +184,60 @@ class Result(Generic[Kind]):
     def ratios(self) -> pd.DataFrame:
         """exp(coefficient), for the outcomes on a log or logit scale."""
         return hypotheses.ratios(self.estimate, self.coefficients)
+
+    @property
+    @flagged
+    def centre_effects(self) -> pd.DataFrame:
+        """centre, subjects, outcome, term, estimate, se, lower, upper: each centre's departure from the population.
+
+        Those are shrunken towards zero. `raw` and `raw_se` are what the centre's own data show.
+        """
+        from longmix.results.centres import centre_effects
+
+        return centre_effects(self.estimate)
+
+    @property
+    @flagged
+    def hazards(self) -> pd.DataFrame:
+        """event, term, estimate, se, ratio, lower, upper, p. `lower` and `upper` bound the hazard ratio.
+
+        A posterior has ess and rhat in place of p.
+        """
+        from longmix.results.events.tables import hazard_table
+
+        return hazard_table(self.estimate)
+
+    @flagged
+    def risk(
+        self,
+        history: Any = None,
+        *,
+        start: float | Sequence[float] | None = None,
+        horizon: float | Sequence[float],
+        draws: int = 500,
+        seed: int = 0,
+        missing_codes: str | None = None,
+    ) -> pd.DataFrame:
+        """The probability of each event by `start + horizon`, given the visits up to `start` and no event until then.
+
+        Parameters
+        ----------
+        history
+            The patients' visits, with the hazard's covariates. Later visits and any event columns are ignored. By
+            default, the fitted patients who were still at risk at `start`.
+        start
+            A time, or several. By default, each patient's last visit; or, for fitted patients, their last contact.
+        horizon
+            How far past `start` to look, or several such lengths.
+        draws, seed
+            Of the parameters, for the interval. With draws=0 there is none.
+        """
+        from longmix.results.events.risk import risk, warn_if_untrusted
+
+        estimate: Any = self.estimate
+        table = risk(estimate, history, start, horizon, draws, seed, missing_codes)
+        warn_if_untrusted(estimate)
+        return table
 
     @flagged
     def contrast(
@@ -518,8 +572,8 @@ class Result(Generic[Kind]):
         Parameters
         ----------
         kind
-            The method or attribute to lay out: "coefficients", "variances", "contrast", "slopes", "trial_slopes" or
-            "means"; and of a fit, "hazards", "thresholds", "zero_inflation", "spread", "dropout" or "sensitivity".
+            The method or attribute to lay out: "coefficients", "variances", "contrast", "slopes", "trial_slopes",
+            "means", "hazards", "thresholds" or "spread"; and of a fit, "zero_inflation", "dropout" or "sensitivity".
         path
             A .docx, .tex, .xlsx, .html or .md file to write.
         labels
@@ -546,7 +600,7 @@ class Result(Generic[Kind]):
             force), "variogram" (time, outcome, seed),
             "forest" (terms, outcome), "correlations", "residuals" (time, outcome, seed), "effects" (seed),
             for centres "caterpillar" and "funnel" (outcome, private),
-            for a posterior "chains" (parameters), or for a fit with an event "survival" (by, end) and
+            for a posterior "chains" (parameters), or with an event "survival" (by, end) and
             "risk" (subject, history, missing_codes, start, horizon, outcome, log, force).
         options
             Those in brackets. `time` is found from the model, and `by` is a group that interacts with it.

@@ -21,8 +21,9 @@ def sample(
     formula: str | Sequence[str],
     data: Any,
     *,
+    events: Any = None,
     effects: str = "normal",
-    residuals: str = "skew-t",
+    residuals: str | None = None,
     tails: str = "visit",
     priors: str | Mapping[str, Any] = "auto",
     chains: int = 4,
@@ -38,10 +39,11 @@ def sample(
 
     Parameters
     ----------
-    formula, data
+    formula, data, events
         As in `fit`.
     effects, residuals
-        The distribution of each level: "normal", "t", "skew-normal" or "skew-t".
+        The distribution of each level: "normal", "t", "skew-normal" or "skew-t". Only gaussian and lognormal
+        outcomes have residuals, which are skew-t by default.
     tails
         What t residuals give less weight to: an unusual "visit", or a noisy "subject".
     priors
@@ -59,14 +61,14 @@ def sample(
     progress
         Whether to show progress on stderr.
     **model
-        The model's options, as in `fit`: `family`, `structure`, `correlated_residuals`, `confidence`,
-        `censored` and `missing_codes`.
+        The model's options, as in `fit`: `family`, `structure`, `correlated_residuals`, `event`, `time`,
+        `baseline`, `baseline_knots`, `confidence`, `censored`, `missing_codes`, `weights` and `sigma`.
     """
     require_known(sample, model, OPTIONS)
     estimate = estimate_posterior(
-        prepare(Specification.of(formula, **model), data),
+        prepare(Specification.of(formula, **model), data, events),
         effects=effects,
-        residuals=residuals,
+        residuals="skew-t" if residuals is None else residuals,
         tails=tails,
         priors=priors,
         chains=chains,
@@ -93,7 +95,7 @@ class Posterior(Result[PosteriorEstimate]):
     @property
     @flagged
     def parameters(self) -> pd.DataFrame:
-        """Every coefficient, scale, correlation of the scale matrices, skew, degrees of freedom and loading."""
+        """Every population parameter: coefficients, scales, skews, degrees of freedom, and any others of the model."""
         return tables.parameters(self.estimate)
 
     @property
@@ -104,6 +106,18 @@ class Posterior(Result[PosteriorEstimate]):
 
     @property
     @flagged
+    def thresholds(self) -> pd.DataFrame:
+        """outcome, term, estimate, se, lower, upper, ess, rhat, for an ordinal outcome, as in a fit."""
+        return tables.thresholds(self.estimate)
+
+    @property
+    @flagged
+    def spread(self) -> pd.DataFrame:
+        """outcome, term, estimate, se, lower, upper, ess, rhat: the log residual SD, as in a fit."""
+        return tables.spread(self.estimate)
+
+    @property
+    @flagged
     def subject_effects(self) -> pd.DataFrame:
         """subject, outcome, term, estimate, se: each subject's departure from the population."""
         return tables.subject_effects(self.estimate)
@@ -111,7 +125,10 @@ class Posterior(Result[PosteriorEstimate]):
     @property
     @flagged
     def weights(self) -> pd.DataFrame:
-        """level, label, subject, row, weight: outliers first. An ordinary visit or subject has about 1."""
+        """level, label, subject, row, weight: outliers first. An ordinary visit or subject has about 1.
+
+        With centres, there is a column `centre` too, and their own weights have the level "centres".
+        """
         return tables.weights(self.estimate)
 
     @property
@@ -131,7 +148,7 @@ class Posterior(Result[PosteriorEstimate]):
 
     @flagged
     def predictive_checks(self, replicates: int = predictive.REPLICATES) -> pd.DataFrame:
-        """The skewness and kurtosis of residuals and effects, against cohorts drawn from the model."""
+        """Features of the data, such as skewness or the share of zeros, against cohorts drawn from the model."""
         return predictive.predictive_checks(self.estimate, replicates)
 
     def criteria(self, draws: int = DRAWS, *, refit: bool = True) -> Criteria:

@@ -14,7 +14,6 @@ from longmix.cli.options import (
     one_or_many,
     refuse,
     refuse_all,
-    refuse_events,
 )
 from longmix.cli.questions import for_fit
 from longmix.cli.reporting import NO_REPORT, Reporting
@@ -87,7 +86,6 @@ def compare(
     sampled = distributions or bool(sampling.keywords().keys() - {"progress"})
     _require_one_engine(bool(against), distributions, sampled, likelihood)
     if sampled:
-        refuse_events(options)
         options.setdefault("seed", secrets.randbits(32))  # one for all, so that --seed can give them again
     else:
         options.pop("progress", None)  # a fit shows none

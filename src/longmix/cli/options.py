@@ -164,12 +164,6 @@ def refuse(mode: str, /, **options: object) -> None:
             raise ModelError(f"--{name.replace('_', '-')} does not apply {mode}.")
 
 
-def refuse_events(options: dict[str, Any]) -> None:
-    """For a command that is about to sample."""
-    given = [name for name in ("event", "events", "baseline_hazard", "baseline_knots") if name in options]
-    refuse_all("to a model that is sampled. An event needs a fit by likelihood", given)
-
-
 def refuse_all(mode: str, names: Iterable[str]) -> None:
     """For options that are known to have been given, even as false."""
     refuse(mode, **dict.fromkeys(names, True))

@@ -74,7 +74,7 @@ def _result(
 
 
 def for_fit(options: dict[str, Any], formula: str | list[str]) -> dict[str, Any]:
-    """A command's options as `longmix.fit` takes them, with any table of events read."""
+    """A command's options as `fit` and `sample` take them, with any table of events read."""
     own = dict(options)
     events, knots = own.pop("events", None), numbers("--baseline-knots", own.pop("baseline_knots", None))
     more = {"baseline": own.pop("baseline_hazard", None), "baseline_knots": knots}

@@ -1,10 +1,12 @@
 """longmix sample"""
 
 from pathlib import Path
+from typing import Literal
 
 from longmix.cli.convergence import exit_unless_converged
-from longmix.cli.options import DEFAULT_MODEL, Flag, ModelOptions, one_or_many, refuse, refuse_events
+from longmix.cli.options import TIMED_MODEL, Flag, TimedModelOptions, one_or_many, refuse
 from longmix.cli.publishing import NO_TABLE, Publishing
+from longmix.cli.questions import for_fit
 from longmix.cli.reporting import NO_MODEL_REPORT, ModelReporting
 from longmix.cli.sampling import DEFAULT_SAMPLING, SamplingOptions
 from longmix.cli.saving import NOT_SAVED, Saving
@@ -17,7 +19,8 @@ def sample(
     *formula: str,
     criteria: Flag = False,
     json: Flag = False,
-    model: ModelOptions = DEFAULT_MODEL,
+    table_of: Literal["coefficients", "variances", "hazards", "thresholds", "spread"] | None = None,
+    model: TimedModelOptions = TIMED_MODEL,
     sampling: SamplingOptions = DEFAULT_SAMPLING,
     reporting: ModelReporting = NO_MODEL_REPORT,
     publishing: Publishing = NO_TABLE,
@@ -38,6 +41,8 @@ def sample(
         Add leave-one-subject-out elpd, WAIC and DIC.
     json
         Print one JSON object in place of the summary.
+    table_of
+        What --table holds. By default, the coefficients.
     """
     from longmix.api import sample as api
     from longmix.io.write import json_text
@@ -49,12 +54,14 @@ def sample(
     saving.check(file)
     reporting.check(file)
     publishing.check(file, also_labelled=reporting.report is not None)
+    if publishing.table is None:
+        refuse("without --table", table_of=table_of)
     reporting.check_names(formula)
-    formulas, options = one_or_many(formula), model.keywords() | sampling.keywords()
-    refuse_events(options)
+    formulas, sampler = one_or_many(formula), sampling.keywords()
     table = source.read_for(file, formulas)
-    saving.check_model(formulas, table, model.keywords())
-    result = api.sample(formulas, table, **options)
+    options = for_fit(model.keywords(), formulas)
+    saving.check_model(formulas, table, options)
+    result = api.sample(formulas, table, **options, **sampler)
     if not json:
         print(result.summary())
     with saving.written(result):
@@ -64,6 +71,6 @@ def sample(
             print(json_text(record(result.estimate) | added))
         elif judged:
             print(f"\n{judged}")
-        publishing.write(result, "coefficients")
+        publishing.write(result, table_of or "coefficients")
         reporting.write(result, file, labels=publishing.labels)
     exit_unless_converged(result.estimate)

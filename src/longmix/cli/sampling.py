@@ -19,7 +19,7 @@ class SamplingOptions:
     effects
         The distribution of the subjects' effects. The default is normal.
     residuals
-        The distribution of the residuals. The default is skew-t.
+        The distribution of the residuals of gaussian and lognormal outcomes. The default is skew-t.
     tails
         What t residuals give less weight to: an unusual visit, or a noisy subject.
     priors

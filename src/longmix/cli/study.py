@@ -16,7 +16,6 @@ from longmix.cli.options import (
     given,
     one_or_many,
     refuse_all,
-    refuse_events,
 )
 from longmix.cli.plan import truth_from
 from longmix.cli.questions import for_fit
@@ -86,7 +85,6 @@ def study(
         result = _multivariate(more, options | run.keywords(), source)
     elif origin == "skew-t":
         refuse_all("to this study", likelihood.keywords())
-        refuse_events(options)
         result = longmix.study_distributions(
             _skew_truth(more, options, sampling, source), **sizes, sampling=sampling, **run.keywords()
         )
@@ -124,5 +122,5 @@ def _skew_truth(
     formulas = one_or_many(more[1:])
     data = source.read_for(Path(more[0]), formulas)
     # A fixed seed gives the same truth to a run that resumes from its checkpoint.
-    flexible = {"effects": "skew-t", "residuals": "skew-t", "tails": "subject", "seed": 1}
-    return longmix.sample(formulas, data, **flexible, **options, **sampling)
+    flexible = {"effects": "skew-t", "tails": "subject", "seed": 1}
+    return longmix.sample(formulas, data, **flexible, **for_fit(options, formulas), **sampling)

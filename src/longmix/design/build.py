@@ -105,6 +105,8 @@ def build(
         warnings := (*warnings, *schedule_warnings(dataset), *review(dataset, table, columns, training=True))
     ):
         dataset = replace(dataset, warnings=warnings)
+    if events is not None:
+        dataset = replace(dataset, usage=replace(dataset.usage, event_table=True))
     return with_follow_up(dataset, cohort, hazards) if hazards else dataset
 
 

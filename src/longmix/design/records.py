@@ -300,7 +300,9 @@ class Dataset:
         said = replace(self.design.specification, event=None, time=None, baseline=None, baseline_knots=None)
         design = replace(self.design, specification=said, events=(), event_variables={})
         vars(design)["parsed"] = self.design.parsed
-        return replace(self, design=design, usage=replace(self.usage, unmeasured=0), events=None)
+        return replace(
+            self, design=design, usage=replace(self.usage, unmeasured=0, event_table=False), events=None
+        )
 
     def restructured(self, structure: str) -> "Dataset":
         specification = replace(self.design.specification, structure=structure)

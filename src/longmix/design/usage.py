@@ -21,6 +21,7 @@ class Usage:
     centres: int = 0
     beyond_limits: dict[str, tuple[int, int]] = field(default_factory=dict)  # modelled cells: below, above
     unmeasured: int = 0  # further subjects, who have no value but inform a hazard
+    event_table: bool = False  # whether the events came in a table of their own
 
     @property
     def everyone(self) -> int:

@@ -50,13 +50,16 @@ def linear_predictor(panel: Panel, model: Model, parameters: Parameters, effects
 def draw_residuals(panel: Panel, model: Model, parameters: Parameters, rng: Generator) -> Floats:
     """(outcomes, rows) with the processes; zero for an outcome that is not normal."""
     residuals, (n_outcomes, n_rows), values = model.layout.residuals, panel.y.shape, parameters.arrays
+    drawn = np.zeros(panel.y.shape)
     if residuals.terms:
         from longmix.model.state_space import draw_serial  # late, because it loads the compiler
 
-        return draw_serial(residuals, panel, values, rng)
+        if model.residuals == "normal":
+            return draw_serial(residuals, panel, values, rng)
+        drawn = draw_serial(residuals, panel, values | {"residual_scale": 0 * values["residual_scale"]}, rng)
     owners = panel.subject_of_row if model.tails == "subject" else None
-    drawn = draw_level(parameters.residuals, residuals.blocks, n_rows, rng, owners).T
-    return drawn * np.nan_to_num([Scaling.of(panel, k).sd(values) for k in range(n_outcomes)])
+    level = draw_level(parameters.residuals, residuals.blocks, n_rows, rng, owners).T
+    return drawn + level * np.nan_to_num([Scaling.of(panel, k).sd(values) for k in range(n_outcomes)])
 
 
 def draw_level(

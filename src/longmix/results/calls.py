@@ -33,7 +33,7 @@ class Call:
         return owner + _bracketed(f"{self.function}(", [*map(_text, self.arguments), *given], ")") + self.then
 
 
-DATA = Name("data")
+DATA, EVENTS = Name("data"), Name("events")
 
 
 def call_of(estimate: Estimate) -> Call:
@@ -41,7 +41,7 @@ def call_of(estimate: Estimate) -> Call:
     arguments, options = (design.specification.formula, DATA), design.specification.options
     if len(design.outcomes) == 1:
         del options["structure"], options["correlated_residuals"]
-    options |= estimate.engine_options
+    options |= {"events": EVENTS if estimate.usage.event_table else None} | estimate.engine_options
     if design.intercepts_only and not estimate.sampled:  # only the six models have these
         name = {"shared": "SHRI", "separate": "SPRI", "independent": "RI"}[options.pop("structure")]
         return Call("longmix.compare_structures", arguments, options, then=f".models[{name!r}]")

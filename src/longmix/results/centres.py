@@ -1,7 +1,7 @@
 """What a fit knows of each centre: for the table of their effects, and for whatever concerns their subjects."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -9,6 +9,7 @@ import pandas as pd
 from longmix.design.records import Dataset
 from longmix.errors import ModelError
 from longmix.io.cells import labels_of
+from longmix.model.censoring import censored_together
 from longmix.model.panel import Panel
 from longmix.model.parameters import Level, Parameters
 from longmix.numerics.arrays import Floats, Ints
@@ -17,9 +18,11 @@ from longmix.subject.evidence import Evidence
 from longmix.subject.gaussian import Effects
 
 if TYPE_CHECKING:
-    from longmix.results.estimate import Problem
+    from longmix.results.estimate import Estimate, Problem
     from longmix.results.likelihood import LikelihoodEstimate
 
+# In a posterior's `Parameters.others`: (..., centres, their effects), in the order of `known_centres.names`.
+CENTRE_EFFECTS = "centre_effects"
 _DRAWS = 200  # of the variances
 _LEAST_DF = 3.0
 _MOST_LOG = 5.0
@@ -39,6 +42,11 @@ class KnownCentres:
         assert names is not None
         if panel.gaussian:
             own = Effects(panel, layout).evidence(point)
+        elif not layout.residuals.plain or len(censored_together(panel, layout.residuals)):
+            # Only the sampler takes such a model, and it has no likelihood from which to find the evidence.
+            size = len(entries := layout.centre_effects)
+            table = np.zeros((panel.n_subjects, size, size + 1 + len(point.coefficients)))
+            own = Evidence(entries, point.coefficients, table)
         else:
             from longmix.likelihood.centres.conditional import FittedMembers
 
@@ -51,12 +59,14 @@ class KnownCentres:
     def chosen(self, kept: Ints) -> "KnownCentres":
         return KnownCentres(self.names[kept], self.sizes[kept], self.whole[kept])
 
+    def find(self, names: Any) -> Ints:
+        """The places of some centres among these, or -1."""
+        return pd.Index(list(labels_of(self.names)), dtype=object).get_indexer(list(labels_of(names)))
+
     def places(self, dataset: Dataset) -> Ints:
         """(subjects,) their centre's place among these: -1 if it is not given, and -2 if it is a new one."""
         assert dataset.centres is not None
-        found = pd.Index(list(labels_of(self.names)), dtype=object).get_indexer(
-            list(labels_of(dataset.centres))
-        )
+        found = self.find(dataset.centres)
         return np.append(np.where(found < 0, -2, found), -1)[dataset.panel.centre_of_subject]
 
     def peers(self, centre: Ints, fitted: Ints) -> Ints:
@@ -70,6 +80,11 @@ class KnownCentres:
             np.maximum(centre, -1),
         )
 
+    def place_of(self, peers: Ints) -> Ints:
+        """The reverse: their centre's place among these, or -1 for a new one."""
+        places = np.arange(len(self.names))
+        return np.concatenate([places, places[:0] if self.centre_of is None else self.centre_of, [-1]])[peers]
+
     def others(self, peers: Ints) -> Evidence:
         """What the rest of each subject's centre says. Of a new centre, that is nothing."""
         table, fitted = np.zeros((len(peers), *self.whole.table.shape[1:])), peers - len(self.names)
@@ -81,9 +96,11 @@ class KnownCentres:
         return replace(self.whole, table=table)
 
 
-def others_of(estimate: "Problem", visits: Panel | None = None) -> Evidence | None:
-    """For the subjects of some visits, or else for those of the fit."""
-    if (known := estimate.known_centres) is None or (visits is not None and visits.peers is None):
+def others_of(estimate: "Estimate", visits: Panel | None = None) -> Evidence | None:
+    """For the subjects of some visits, or else for those of the fit. A posterior draws the centres' effects instead."""
+    if estimate.sampled or (known := estimate.known_centres) is None:
+        return None
+    if visits is not None and visits.peers is None:
         return None
     if visits is not None and visits.peers is not None:
         return known.others(visits.peers[visits.starts[:-1]])
@@ -104,9 +121,26 @@ def require_centres(estimate: "Problem") -> KnownCentres:
     return estimate.known_centres
 
 
-def centre_effects(estimate: "LikelihoodEstimate", known: KnownCentres | None = None) -> pd.DataFrame:
+def centre_effects(estimate: Any) -> pd.DataFrame:
     """One row for each centre and effect: its shrunken estimate and interval, and then its own data's alone."""
-    known, point = known or require_centres(estimate), estimate.point
+    known = require_centres(estimate)
+    found = (
+        estimate.described(lambda drawn: drawn.others[CENTRE_EFFECTS])
+        if estimate.sampled
+        else _shrunken(estimate, known)
+    )
+    entries, columns = known.whole.entries, found | _unshrunken(known.whole)
+    labels = [estimate.bare_effect_labels[entry] for entry in entries] * len(known.names)
+    table = pd.DataFrame(labels, columns=["outcome", "term"]).assign(
+        **{name: own.ravel() for name, own in columns.items()}
+    )
+    table.insert(0, "centre", known.names.repeat(len(entries)))
+    table.insert(1, "subjects", known.sizes.repeat(len(entries)))
+    return table[table["subjects"] > 0].reset_index(drop=True)
+
+
+def _shrunken(estimate: "LikelihoodEstimate", known: KnownCentres) -> dict[str, Floats]:
+    point = estimate.point
     evidence, shape = known.whole, (len(known.names), len(known.whole.entries))
     estimates, _ = evidence.posterior(point)
     _, root = evidence.posterior(with_unseen(point, estimate.unseen))
@@ -125,14 +159,7 @@ def centre_effects(estimate: "LikelihoodEstimate", known: KnownCentres | None = 
     doubt = np.sqrt(doubt) + np.nan_to_num(se**2 * np.sqrt(2 / se_df))
     df = np.maximum(2 / np.maximum(doubt / total, 1e-6) ** 2, _LEAST_DF)
     columns = estimate.confidence.wald(estimates, np.sqrt(total), df)
-    columns = {name: columns[name] for name in ("estimate", "se", "lower", "upper")} | _unshrunken(evidence)
-    labels = [estimate.bare_effect_labels[entry] for entry in evidence.entries] * len(known.names)
-    table = pd.DataFrame(labels, columns=["outcome", "term"]).assign(
-        **{name: own.ravel() for name, own in columns.items()}
-    )
-    table.insert(0, "centre", known.names.repeat(shape[1]))
-    table.insert(1, "subjects", known.sizes.repeat(shape[1]))
-    return table[table["subjects"] > 0].reset_index(drop=True)
+    return {name: columns[name] for name in ("estimate", "se", "lower", "upper")}
 
 
 def _skewed(drawn: Parameters, point: Parameters, evidence: Evidence, count: int) -> Parameters:

@@ -9,14 +9,15 @@ from functools import cached_property, singledispatch
 
 import numpy as np
 
-from longmix.model.parameters import Parameters
+from longmix.model.parameters import Level, Parameters
 from longmix.model.residuals import Scaling
-from longmix.model.simulate import linear_predictor, matrix_root
+from longmix.model.simulate import draw_level, linear_predictor, matrix_root
 from longmix.model.state_space import StateSpace
 from longmix.numerics.arrays import Floats
 from longmix.results.estimate import Estimate
 from longmix.results.fitted import conditional
 from longmix.results.generalised import completed_response, drawn_effects, quantiles_at
+from longmix.results.innovations import normal_scores
 from longmix.results.likelihood import LikelihoodEstimate
 from longmix.results.posterior import PosteriorEstimate
 
@@ -44,36 +45,60 @@ class Completion:
     @cached_property
     def response(self) -> Floats:
         """The panel's, with a draw in place of each limit."""
-        return completed_response(
-            self.estimate.panel, self.estimate.model, self.parameters, self.predictor, self.rng
-        )
+        panel = self.estimate.panel
+        if not self.estimate.sampled:
+            return completed_response(panel, self.estimate.model, self.parameters, self.predictor, self.rng)
+        response = panel.response.copy()
+        for k in panel.censored_outcomes:
+            response[k, panel.censored[k]] += self._beyond_limits(k)
+        return response
 
     @cached_property
     def innovations(self) -> Floats:
         """(outcomes, rows): each value less what the effects and the earlier values predict, over its SD."""
-        panel = self.estimate.panel
-        space, found = (
-            StateSpace.of(self.estimate.model.layout.residuals, panel),
-            np.full(panel.y.shape, np.nan),
-        )
-        gaps = panel.response - self.predictor + (0.0 if panel.offset is None else panel.offset)
-        found[space.outcome, space.row] = space.whiten(
-            self.parameters.arrays, gaps[space.outcome, space.row, None]
-        )[:, 0]
+        panel, found = self.estimate.panel, np.full(self.predictor.shape, np.nan)
+        normal = np.array([family.normal for family in panel.families])
+        space = StateSpace.of(self.estimate.model.layout.residuals, panel, panel.observed & normal[:, None])
+        gaps = self._gaps[space.outcome, space.row, None]
+        found[space.outcome, space.row] = space.whiten(self.parameters.arrays, gaps)[:, 0]
         return found
 
     def residuals(self, k: int) -> Floats:
         """(rows,) on the link scale, at one spread, for a normal family. For the others, quantile residuals.
 
-        Where visits are correlated, the innovations.
+        Where visits are correlated, the innovations, as normal scores.
         """
-        panel, family, eta = self.estimate.panel, self.estimate.model.families[k], self.predictor[k]
-        if self.estimate.model.layout.residuals.terms:
-            return self.innovations[k]
-        if family.normal:
-            gaps = self.response[k] - eta + (0.0 if panel.offset is None else panel.offset[k])
+        panel, model = self.estimate.panel, self.estimate.model
+        if not model.families[k].normal:
+            return quantiles_at(panel, k, self.predictor[k], panel.own(self.parameters, k), self.rng)
+        if not model.layout.residuals.terms:
+            gaps = self._gaps[k] + (self.response[k] - panel.response[k])
             return gaps / Scaling.of(panel, k).sd(self.parameters.arrays)
-        return quantiles_at(panel, k, eta, panel.own(self.parameters, k), self.rng)
+        if model.residuals == "normal" and not panel.has_limits:
+            return self.innovations[k]
+        return normal_scores(panel, model, self.parameters, k, self._gaps[k], self.rng)
+
+    @cached_property
+    def _gaps(self) -> Floats:
+        """The normal outcomes' values, or limits, less their predictors."""
+        panel = self.estimate.panel
+        return panel.response - self.predictor + (0.0 if panel.offset is None else panel.offset)
+
+    def _beyond_limits(self, k: int) -> Floats:
+        """How far beyond its limit each censored value is drawn, from the outcome's own residuals."""
+        panel, rows = self.estimate.panel, np.flatnonzero(self.estimate.panel.censored[k])
+        assert panel.sides is not None
+        drawn = sorted_draws(self.parameters.residuals, k, self.rng)
+        sides, sd = panel.sides[k, rows], Scaling.of(panel, k, rows).sd(self.parameters.arrays)
+        edge = drawn.searchsorted(limits := self._gaps[k, rows] / sd)
+        places = edge + self.rng.random(len(rows)) * (len(drawn) * (sides > 0) - edge)
+        return sd * sides * np.maximum(sides * (drawn.take(places.astype(int), mode="clip") - limits), 0.0)
+
+
+def sorted_draws(level: Level, j: int, rng: np.random.Generator) -> Floats:
+    """Enough of one coordinate of a level to stand for its distribution."""
+    own = Level(level.scale[j, j].reshape(1, 1), level.skew[[j]], level.df[[j]])
+    return np.sort(draw_level(own, [(0,)], 100_000, rng)[:, 0])
 
 
 @singledispatch

@@ -38,16 +38,20 @@ def threshold_values(problem: Problem, parameters: Parameters) -> Floats:
     return np.concatenate([coefficients[..., :0], *each], axis=-1)
 
 
+def require_thresholds(problem: Problem) -> None:
+    if not _ordinal(problem):
+        raise ModelError('This model has no thresholds: they belong to family="ordinal".')
+
+
 def thresholds(estimate: Estimate, optimum: Optimum) -> pd.DataFrame:
     """With Wald intervals. Where separation leaves the intercept without an error, they have none."""
-    if not (ordinal := _ordinal(estimate)):
-        raise ModelError('This model has no thresholds: they belong to family="ordinal".')
+    require_thresholds(estimate)
     point, errors, se = optimum.parameters, optimum.errors, []
     changes = estimate.aliasing.expand(errors.coefficients)[:, ~estimate.reported]
     known = estimate.aliasing.expand(estimate.combine(np.eye(len(point.coefficients)))["se"])[
         ~estimate.reported
     ]
-    for k, change, error in zip(ordinal, changes.T, known, strict=True):
+    for k, change, error in zip(_ordinal(estimate), changes.T, known, strict=True):
         gaps = np.exp(point.own(k))[:, None] * errors.own(k)
         se.append(np.linalg.norm(np.cumsum([-change, *gaps], axis=0), axis=1) + 0 * error)
     columns = estimate.confidence.wald(threshold_values(estimate, point), np.concatenate(se))

@@ -12,6 +12,7 @@ from longmix.results.forecast.targets import Targets
 from longmix.results.generalised import fitted_subjects, quantile_residuals, recorded_residuals
 from longmix.results.likelihood import LikelihoodEstimate
 from longmix.results.singular import with_unseen
+from longmix.results.tables import effect_table
 from longmix.subject.gaussian import Effects
 from longmix.subject.serial import Interpolation, lasting_variance
 
@@ -40,25 +41,12 @@ def conditional(estimate: LikelihoodEstimate, point: Parameters) -> EffectsGiven
 
 def subject_effects(estimate: LikelihoodEstimate) -> pd.DataFrame:
     """One row for each subject and effect. The standard error includes that of the coefficients."""
-    labels, subjects = estimate.effect_labels, estimate.data.subjects
     given = wider = conditional(estimate, estimate.point)
     if estimate.singular_effects:  # a variance estimated as zero is not known to be zero
         wider = conditional(estimate, with_unseen(estimate.point, estimate.unseen))
     variance = wider.covariance.diagonal(axis1=1, axis2=2) + np.square(wider.errors).sum(axis=2)
     variance += np.square(wider.mean - given.mean)
-    outcomes, terms = (
-        np.tile(np.array(names, dtype=object), len(subjects))
-        for names in np.reshape(labels, (-1, 2)).T.tolist()
-    )
-    columns = {
-        "outcome": outcomes,
-        "term": terms,
-        "estimate": given.mean.ravel(),
-        "se": np.sqrt(variance.ravel()),
-    }
-    table = pd.DataFrame({"subject": np.repeat(subjects, len(labels))} | columns)
-    own = estimate.data.own_effects([term for _, term in labels]) & ~estimate.model.layout.of_centre
-    return table if own.all() else table[own.ravel()].reset_index(drop=True)
+    return effect_table(estimate, given.mean, np.sqrt(variance))
 
 
 def fitted_values(estimate: LikelihoodEstimate) -> pd.DataFrame:

@@ -1,5 +1,7 @@
 """What a summary adds for outcomes that are not normal."""
 
+import pandas as pd
+
 from longmix.errors import listed
 from longmix.model.families import Family
 from longmix.results.document import Section
@@ -37,13 +39,17 @@ def family_sections(estimate: LikelihoodEstimate) -> list[Section]:
     robust = ("These errors are model-based, not robust.",) * (estimate.inference.name == "robust")
     families, sections = estimate.model.families, []
     if any(family.ordinal for family in families):
-        said = "The log odds of lying at or below a level are its threshold, less the effects above."
-        sections.append(Section("Thresholds", thresholds(estimate, estimate.optimum), (said, *robust)))
+        sections.append(threshold_section(thresholds(estimate, estimate.optimum), *robust))
     if any(family.inflated for family in families):
         table = zero_table(estimate, estimate.optimum)
         table = table if table["note"].any() else table.drop(columns="note")
         sections.append(Section("Extra zeros (log odds)", table, robust))
     return sections
+
+
+def threshold_section(table: pd.DataFrame, *more: str) -> Section:
+    said = "The log odds of lying at or below a level are its threshold, less the effects above."
+    return Section("Thresholds", table, (said, *more))
 
 
 def family_words(family: Family) -> list[str]:

@@ -1,5 +1,6 @@
 """The estimate that sampling gives."""
 
+import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -13,9 +14,10 @@ from longmix.mcmc import diagnostics
 from longmix.mcmc.draws import Draws, Latents
 from longmix.mcmc.population import PopulationVariable, label_text, variables
 from longmix.mcmc.priors import Prior
-from longmix.model.parameters import Parameters
+from longmix.model.parameters import Model, Parameters
 from longmix.model.skew_t import as_normal
 from longmix.numerics.arrays import Floats
+from longmix.results.centres import KnownCentres
 from longmix.results.estimate import Estimate, Problem
 from longmix.results.variances import variance_labels, variance_values
 
@@ -54,6 +56,7 @@ class PosteriorEstimate(Estimate):
     draws: Draws
     priors: tuple[Prior, ...]
     recalled: LatentSummaries | None = None  # of a loaded posterior
+    saved_centres: KnownCentres | None = None  # of one that was loaded without its rows
 
     def __post_init__(self) -> None:
         others = tuple(text for text in self.warnings if not text.startswith(NOT_CONVERGED))
@@ -97,6 +100,23 @@ class PosteriorEstimate(Estimate):
         total = len(self.pooled.coefficients)
         return self.pooled[np.arange(min(n, total)) * total // min(n, total)]
 
+    @cached_property
+    def known_centres(self) -> KnownCentres | None:
+        """Their evidence is that under normal levels of the same variances. It serves only their unshrunken effects."""
+        if self.design.centre is None or self.dataset is None:
+            return self.saved_centres
+        return KnownCentres.of(self, as_normal(self.point, self.model.layout), None)
+
+    def described(self, quantities: Callable[[Parameters], Floats]) -> dict[str, Floats]:
+        """The columns estimate, se, lower, upper, ess and rhat, for any function of the parameters."""
+        values = quantities(self.draws.parameters)
+        chains, draws, *shape = values.shape
+        values = values.reshape(chains, draws, math.prod(shape))
+        if not values.size:
+            return dict.fromkeys(("estimate", "se", "lower", "upper", "ess", "rhat"), np.empty(0))
+        mixing = {"ess": diagnostics.ess_bulk(values), "rhat": diagnostics.rhat(values)}
+        return self.confidence.describe(values.reshape(chains * draws, -1)) | mixing
+
     def combine(self, rows: Floats) -> dict[str, Floats]:
         coefficients = self.pooled.coefficients
         distinct, places = np.unique(rows, axis=0, return_inverse=True)
@@ -121,8 +141,7 @@ class PosteriorEstimate(Estimate):
     @property
     def engine_options(self) -> dict[str, Any]:
         model, run = self.model, self.draws.run
-        distributions = {"effects": model.effects, "residuals": model.residuals, "tails": model.tails}
-        return distributions | {
+        return distribution_options(model) | {
             "chains": run.chains,
             **run.asked,
             "target_ess": run.target_ess,
@@ -197,6 +216,12 @@ class PosteriorEstimate(Estimate):
             f"{figures} Affected: {names}." if np.isfinite(worst) else "There are too few draws to judge."
         )
         return f"{NOT_CONVERGED} {evidence} {advice}"
+
+
+def distribution_options(model: Model) -> dict[str, Any]:
+    """As `sample` takes them. Only a normal outcome has residuals."""
+    residuals = {"residuals": model.residuals, "tails": model.tails}
+    return {"effects": model.effects} | (residuals if model.layout.residuals.blocks else {})
 
 
 def informed(found: list[PopulationVariable]) -> list[PopulationVariable]:

@@ -94,37 +94,38 @@ def residual_sections(estimate: LikelihoodEstimate, variances: pd.DataFrame) -> 
         own = rows[kinds.cumcount() * len(groups) // kinds.transform("size") == groups.index(matrix.group)]
         yield from _visit_sections(matrix, own, centre_words(estimate))
     if residuals.processes:
-        rows = variances[variances["level"] == "process"]
-        said = [_MEANINGS[name] for name in dict.fromkeys(own.name for own in residuals.processes)]
-        said += centre_words(estimate) * any(own.kind.residual for own in residuals.processes)
-        table = rows[["outcome", "term"]].join(_as_sds(rows))
-        yield Section("Processes in time", table, (*said, *boundary_words(rows)))
+        yield process_section(
+            estimate, variances, *boundary_words(variances[variances["level"] == "process"])
+        )
     if residuals.spreads:
-        centres = listed(
-            (
-                f"{name} {value:.4g}"
-                for own in residuals.spreads
-                for name, value in zip(own.columns, own.centre, strict=True)
-            ),
-            most=20,
-        )
-        text = (
-            "exp(estimate) is the ratio of SDs per unit of a term. An intercept is the log SD where every column "
-            f"is 0. The SDs above are at the columns' means: {centres}. Tests and intervals are Wald's."
-        )
         table = spread(estimate, estimate.point, estimate.optimum.errors)
-        table = table[table["outcome"].isin([estimate.names[own.outcome] for own in residuals.spreads])]
-        yield Section(
-            "Log of the residual SD",
-            table,
-            (text, *boundary_words(variances[variances["level"] == "spread"])),
-        )
+        bounds = boundary_words(variances[variances["level"] == "spread"])
+        yield spread_section(estimate, table, " Tests and intervals are Wald's.", *bounds)
     if powered := powered_names(estimate):
         table = spread(estimate, estimate.point, estimate.optimum.errors)
         table = table[table["outcome"].isin(powered)].drop(columns="se")
         sigma = table["term"] != "power"
         table.loc[sigma, _LIMITS], table.loc[sigma, "term"] = np.exp(table.loc[sigma, _LIMITS]), "sigma"
         yield Section("Residual SD: sigma |true level|^power", table, (_POWER,))
+
+
+def process_section(problem: Problem, variances: pd.DataFrame, *more: str) -> Section:
+    processes, rows = problem.model.layout.residuals.processes, variances[variances["level"] == "process"]
+    said = [_MEANINGS[name] for name in dict.fromkeys(own.name for own in processes)]
+    said += centre_words(problem) * any(own.kind.residual for own in processes)
+    return Section("Processes in time", rows[["outcome", "term"]].join(_as_sds(rows)), (*said, *more))
+
+
+def spread_section(problem: Problem, table: pd.DataFrame, inference: str = "", *more: str) -> Section:
+    spreads = problem.model.layout.residuals.spreads
+    pairs = (pair for own in spreads for pair in zip(own.columns, own.centre, strict=True))
+    centres = listed((f"{name} {value:.4g}" for name, value in pairs), most=20)
+    text = (
+        "exp(estimate) is the ratio of SDs per unit of a term. An intercept is the log SD where every column "
+        f"is 0. The SDs above are at the columns' means: {centres}.{inference}"
+    )
+    table = table[table["outcome"].isin([problem.names[own.outcome] for own in spreads])]
+    return Section("Log of the residual SD", table, (text, *more))
 
 
 def _visit_sections(matrix: VisitMatrix, rows: pd.DataFrame, said: tuple[str, ...]) -> Iterator[Section]:

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from longmix.errors import ModelError, listed
+from longmix.model.blocks import Label
 from longmix.model.parameters import Parameters
 from longmix.model.visits import VisitCovariance
-from longmix.numerics.arrays import Floats
+from longmix.numerics.arrays import Bools, Floats
 from longmix.results.estimate import Problem
 from longmix.results.variances import variance_rows, variance_values
 
@@ -93,9 +94,38 @@ def powered_names(problem: Problem) -> list[str]:
 
 def spread(problem: Problem, point: Parameters, errors: Parameters) -> pd.DataFrame:
     """Wald tests and intervals. There is an intercept for each of an outcome's residual variances."""
+    values, variance = variance_values(problem, point), _is_variance(problem)
+    changes = variance_values(problem, errors) / np.where(variance, 2 * np.where(values, values, np.nan), 1.0)
+    se = np.linalg.norm(_combined(problem, changes), axis=0)
+    columns = problem.confidence.wald(spread_values(problem, point), np.where(se > 0, se, np.nan))
+    table = spread_labels(problem).assign(**columns)
+    return table.assign(p=table["p"].mask(table["term"].str.startswith("(Intercept)")))
+
+
+def spread_labels(problem: Problem) -> pd.DataFrame:
+    return pd.DataFrame([label for label, *_ in _spread_terms(problem)], columns=["outcome", "term"])
+
+
+def spread_values(problem: Problem, parameters: Parameters) -> Floats:
+    """(..., rows of `spread_labels`), from parameters with normal levels."""
+    values = variance_values(problem, parameters)
+    logs = np.log(np.where(values > 0, values, np.nan)) / 2
+    return _combined(problem, np.where(_is_variance(problem), logs, values))
+
+
+def _is_variance(problem: Problem) -> Bools:
+    return np.array([row.kind == "variance" for row in variance_rows(problem)])
+
+
+def _combined(problem: Problem, values: Floats) -> Floats:
+    """`values` are those of the table of variances, with log SDs in place of variances."""
+    each = (values[..., places] @ weights[:, None] for _, places, weights in _spread_terms(problem))
+    return np.concatenate([values[..., :0], *each], axis=-1)
+
+
+def _spread_terms(problem: Problem) -> Iterator[tuple[Label, list[int], Floats]]:
+    """Each as a weighted sum of some rows of the table of variances."""
     residuals, rows = problem.model.layout.residuals, variance_rows(problem)
-    values, changes = variance_values(problem, point), variance_values(problem, errors)
-    found = []
     for k in (k for k, family in enumerate(problem.model.families) if family.normal or family.powered):
         name, term = problem.names[k], residuals.replacing(k)
         level = "residual" if term is None else "visit" if isinstance(term, VisitCovariance) else "process"
@@ -105,17 +135,6 @@ def spread(problem: Problem, point: Parameters, errors: Parameters) -> pd.DataFr
             for wanted in ((level, "variance"), ("spread", "log sd"))
         )
         for j in variances:
-            variance, label = values[j] or np.nan, rows[j].term.removesuffix("sp_exp").rstrip(", ")
-            change = changes[:, j] / variance / 2 - changes[:, slopes] @ centre
-            value = np.log(variance) / 2 - values[slopes] @ centre
-            found.append(
-                (name, "(Intercept)" + f" {label}" * bool(label), value, np.linalg.norm(change), False)
-            )
-        found += [
-            (name, rows[j].term, values[j], np.linalg.norm(changes[:, j]), rows[j].term != "(Intercept)")
-            for j in slopes
-        ]
-    table = pd.DataFrame(found, columns=["outcome", "term", "estimate", "se", "tested"])
-    estimate, se = table["estimate"].astype(float), table["se"].astype(float).where(lambda se: se > 0)
-    tested, columns = table.pop("tested").astype(bool), problem.confidence.wald(estimate, se)
-    return table.assign(**columns | {"p": np.where(tested, columns["p"], np.nan)})
+            label = rows[j].term.removesuffix("sp_exp").rstrip(", ")
+            yield (name, "(Intercept)" + f" {label}" * bool(label)), [j, *slopes], np.r_[1.0, -centre]
+        yield from (((name, rows[j].term), [j], np.ones(1)) for j in slopes)

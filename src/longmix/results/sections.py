@@ -34,7 +34,8 @@ def model_section(problem: Problem, *more: str) -> Section:
     ]
     families: dict[str, list[str]] = {}
     for outcome, formula in zip(design.outcomes, design.parsed, strict=True):
-        name = outcome.family if problem.model.residuals == "normal" else _SCALES[outcome.family]
+        name = outcome.family
+        name = name if problem.model.residuals == "normal" else _SCALES.get(name, name)
         name += " with extra zeros" * bool(formula.zeros)
         families.setdefault(name, []).append(outcome.name)
     said.append(" ".join(f"{name.capitalize()}: {listed(own, most=20)}." for name, own in families.items()))

@@ -1,18 +1,30 @@
 """A posterior's own part of the file."""
 
+from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 from msgspec import Meta, Struct
 
+from longmix.errors import ModelError
+from longmix.fitting.dispatch import require_sampler
 from longmix.mcmc.draws import Draws, Latents, Run
 from longmix.mcmc.priors import Prior
+from longmix.model.simulate import draw_level
 from longmix.results import posterior_tables, predictive
+from longmix.results.centres import CENTRE_EFFECTS
 from longmix.results.estimate import Problem
-from longmix.results.posterior import LatentSummaries, Outliers, PosteriorEstimate
+from longmix.results.posterior import LatentSummaries, Outliers, PosteriorEstimate, distribution_options
 from longmix.saving.archive import LARGEST, Archive, Arrays, Number, require
+from longmix.saving.centres import centre_arrays, read_centres, shareable
+from longmix.saving.patients import id_array, plain_ids
 from longmix.saving.problem import parameter_arrays, read_parameters
+
+_CENTRES = f"draws/{CENTRE_EFFECTS}"
+_SAMPLED_AGAIN = (
+    "The saved file withholds the effects of small centres, so the chains were run again on these rows."
+)
 
 
 class SavedPosterior(Struct, tag="posterior", tag_field="kind"):
@@ -21,13 +33,20 @@ class SavedPosterior(Struct, tag="posterior", tag_field="kind"):
     outliers: tuple[Outliers, ...]
     mean_deviance: Number
     deviance_at_mean: Number
+    centres: list[int | float | str] | None = None  # those whose effects are kept
 
 
 def write_posterior(estimate: PosteriorEstimate, include_data: bool) -> tuple[SavedPosterior, Arrays]:
+    every = estimate.known_centres
+    centres = every.chosen(np.flatnonzero(every.sizes)) if every and include_data else shareable(estimate)
+    names = None if centres is None else plain_ids(centres.names.tolist())
     saved = SavedPosterior(
-        estimate.draws.run, estimate.priors, posterior_tables.outliers(estimate), *estimate.deviances
+        estimate.draws.run, estimate.priors, posterior_tables.outliers(estimate), *estimate.deviances, names
     )
     arrays = parameter_arrays("draws", estimate.draws.parameters, estimate)
+    if centres is not None and every is not None:
+        drawn = estimate.draws.parameters.others[CENTRE_EFFECTS]
+        arrays |= centre_arrays(centres) | {_CENTRES: drawn[:, :, every.find(centres.names)]}
     arrays["checks/shape"] = predictive.predictive_checks(estimate)[predictive.COLUMNS].to_numpy()
     latents = estimate.draws.latents if include_data else None
     return saved, arrays | (_latent_arrays(latents) if latents else {})
@@ -37,7 +56,7 @@ def read_posterior(
     saved: SavedPosterior, archive: Archive, problem: Problem, own_rows: bool
 ) -> PosteriorEstimate:
     """Saved latents are in the order of the file's own rows, so they go with no others."""
-    require(all(family.normal for family in problem.model.families), "its method does not suit its families")
+    _require_suited(problem)
     _require_possible(run := saved.run)
     parameters = read_parameters(archive, "draws", problem, run.chains, run.draws)
     checks = archive.array(
@@ -53,9 +72,43 @@ def read_posterior(
     latents = (
         _read_latents(saved, archive, problem) if own_rows and "patients/effect_mean" in archive else None
     )
-    return PosteriorEstimate(
+    estimate = PosteriorEstimate(
         **problem.parts(), draws=Draws(parameters, latents, run), priors=saved.priors, recalled=recalled
     )
+    return _with_centres(estimate, saved, archive) if problem.design.centre else estimate
+
+
+def _with_centres(estimate: PosteriorEstimate, saved: SavedPosterior, archive: Archive) -> PosteriorEstimate:
+    """With its rows, an estimate has the effects of every centre. If the file withholds some, it is sampled again."""
+    known = read_centres(id_array(saved.centres or []), archive, estimate, estimate.point)
+    shape = (saved.run.chains, saved.run.draws, len(known.names), len(known.whole.entries))
+    effects, draws = archive.numbers(_CENTRES, *shape), estimate.draws
+    if estimate.dataset is not None:
+        places = known.find(estimate.data.centres)
+        if (places[estimate.panel.centre_of_subject] < 0).any():
+            again = _sample_again(saved.run, Problem(**estimate.parts()))
+            return replace(
+                estimate,
+                draws=again,
+                recalled=None,
+                notes=tuple(dict.fromkeys((*estimate.notes, _SAMPLED_AGAIN))),
+            )
+        rng, layout = np.random.default_rng(saved.run.seed), estimate.model.layout
+        new = draw_level(draws.parameters.effects, layout.effect_blocks, len(places), rng)[
+            ..., layout.centre_effects
+        ]
+        effects = np.where(places[:, None] < 0, new, effects[:, :, places])  # a name may have no usable row
+    parameters = replace(draws.parameters, others={**draws.parameters.others, CENTRE_EFFECTS: effects})
+    return replace(estimate, draws=replace(draws, parameters=parameters), saved_centres=known)
+
+
+def _require_suited(problem: Problem) -> None:
+    suited = problem.model.residuals == "normal" or bool(problem.model.layout.residuals.blocks)
+    try:
+        require_sampler(problem)
+    except ModelError:
+        suited = False
+    require(suited, "its method does not suit its model")
 
 
 def _require_possible(run: Run) -> None:
@@ -73,8 +126,7 @@ def _require_possible(run: Run) -> None:
 def _sample_again(run: Run, problem: Problem) -> Draws:
     from longmix.fitting.posterior import estimate_posterior
 
-    model = problem.model
-    options: dict[str, Any] = {"effects": model.effects, "residuals": model.residuals, "tails": model.tails}
+    options = distribution_options(problem.model)
     options |= {"chains": run.chains, "seed": run.seed, "target_ess": run.target_ess}
     return estimate_posterior(problem, **options, **run.asked).draws
 

@@ -16,6 +16,7 @@ from longmix.fitting.prepare import pose, prepare
 from longmix.model.specification import Specification
 from longmix.model.visits import VISIT_STRUCTURES
 from longmix.results.document import Document, Section, cell_texts
+from longmix.results.estimate import Estimate
 from longmix.results.events.tables import hazard_table
 from longmix.results.likelihood import LikelihoodEstimate
 from longmix.studies.cells import by_model, with_se
@@ -201,7 +202,7 @@ def _document(
         *_ranking_sections(table),
         *_name_sections(estimates),
         *_effect_sections(estimates, coefficients),
-        *_hazard_sections(estimates),
+        *hazard_sections(estimates),
     )
     return Document("Comparison of mixed models", warnings, sections)
 
@@ -238,7 +239,7 @@ def _effect_sections(
         yield Section("Their p-values", by_model(rows, rows["term"], cell_texts(rows["p"])))
 
 
-def _hazard_sections(estimates: Mapping[str, LikelihoodEstimate]) -> Iterator[Section]:
+def hazard_sections(estimates: Mapping[str, Estimate]) -> Iterator[Section]:
     if tables := {name: hazard_table(own) for name, own in estimates.items() if own.design.events}:
         for event, rows in stacked(tables).groupby("event", sort=False):
             yield Section(

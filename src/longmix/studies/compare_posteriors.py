@@ -10,12 +10,14 @@ from longmix.fitting.posterior import estimate_posterior
 from longmix.io.cells import label
 from longmix.mcmc.criteria import total_error
 from longmix.model.blocks import heavy
+from longmix.model.parameters import DISTRIBUTIONS
 from longmix.results import posterior_tables as tables
 from longmix.results.criteria import DRAWS, MEANING, Criteria, criteria
 from longmix.results.document import Document, Section
 from longmix.results.estimate import Problem
-from longmix.results.posterior import NOT_CONVERGED, PosteriorEstimate
+from longmix.results.posterior import NOT_CONVERGED, PosteriorEstimate, distribution_options
 from longmix.studies.cells import by_model, with_se
+from longmix.studies.compare import hazard_sections
 from longmix.studies.ranking import Ranking, differing_links, require_same_values, said_once, stacked
 
 # The paper's names: the distribution of the effects, and of the residuals.
@@ -37,12 +39,15 @@ _SHAPES = [f"{level}_{kind}" for level in ("residual", "effect") for kind in ("s
 
 
 def rank_distributions(problem: Problem, **options: Any) -> Ranking:
-    """The paper's four models."""
+    """The paper's four models; or, with no normal outcome, the four distributions of the effects."""
     if "effects" in options or "residuals" in options:
         raise ModelError("The four models have their own effects and residuals, so neither can be given.")
+    models: Mapping[str, tuple[str, Any]] = PAPER_MODELS
+    if not problem.model.layout.residuals.blocks:
+        models = {f"{own} effects": (own, None) for own in DISTRIBUTIONS}
     estimates = {
         name: estimate_posterior(problem, effects=effects, residuals=residuals, **options)
-        for name, (effects, residuals) in PAPER_MODELS.items()
+        for name, (effects, residuals) in models.items()
     }
     return rank_posteriors(estimates)
 
@@ -63,6 +68,7 @@ def rank_posteriors(estimates: Mapping[str, PosteriorEstimate], draws: int = DRA
         *_ranking_sections(table),
         _model_section(estimates),
         *_effect_sections(estimates, coefficients),
+        *hazard_sections(estimates),
         *_spread_sections(estimates),
     )
     document = Document("Comparison of Bayesian mixed models", _warnings(estimates, judged), sections)
@@ -109,7 +115,8 @@ def _ranking_sections(table: pd.DataFrame) -> list[Section]:
 def _model_section(estimates: Mapping[str, PosteriorEstimate]) -> Section:
     models = [estimate.model for estimate in estimates.values()]
     tails = [own.tails if heavy(own.residuals) else "" for own in models]
-    columns = {"effects": [own.effects for own in models], "residuals": [own.residuals for own in models]}
+    residuals = [distribution_options(own).get("residuals", "") for own in models]
+    columns = {"effects": [own.effects for own in models], "residuals": residuals}
     said = [_NAMES] * bool(PAPER_MODELS.keys() & estimates.keys())
     said += [f'With tails="{own}", {_TAILS[own]}.' for own in dict.fromkeys(filter(None, tails))]
     return Section(

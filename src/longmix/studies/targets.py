@@ -10,8 +10,7 @@ from longmix.errors import ModelError
 from longmix.model.families import FAMILIES
 from longmix.numerics.arrays import Floats
 from longmix.results.estimate import Estimate
-from longmix.results.events.tables import hazard_table
-from longmix.results.likelihood import LikelihoodEstimate
+from longmix.results.events.tables import log_hazard_table
 from longmix.studies.scenario import Scenario
 from longmix.studies.stated import Place, by_coefficient
 
@@ -55,10 +54,9 @@ def figures(estimate: Estimate, targets: Sequence[Target]) -> Floats:
     rows = np.array([[target.weights.get(place, 0.0) for place in places] for target in targets])
     known = np.array([target.weights.keys() <= set(places) and not target.hazard for target in targets])
     found = np.where(known[:, None], estimate.linear(rows)[FIGURES].to_numpy(), np.nan)
-    if isinstance(estimate, LikelihoodEstimate) and estimate.design.events:
-        table = hazard_table(estimate)
-        logs = estimate.confidence.wald(table["estimate"].to_numpy(), table["se"].to_numpy())
-        values = np.column_stack([logs[name] for name in FIGURES])
+    if estimate.design.events:
+        table = log_hazard_table(estimate)
+        values = table[FIGURES].to_numpy()
         hazards = dict(zip(zip(table["event"], table["term"], strict=True), values, strict=True))
         for row, target in zip(found, targets, strict=True):
             row[:] = hazards.get((target.outcome, target.term), row) if target.hazard else row

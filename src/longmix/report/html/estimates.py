@@ -213,7 +213,8 @@ def _centres(screen: Screen, look: Look) -> Iterator[Block]:
     """A centre's effect follows from the coefficients, so it would tell of any that is withheld."""
     known = None if screen.exposures else shareable(screen.estimate)
     if known is not None and len(known.names):
-        yield from (_figure(screen.estimate, kind, **look) for kind in ("caterpillar", "funnel"))
+        kinds = ("caterpillar", *["funnel"] * bool(known.whole.information.any()))
+        yield from (_figure(screen.estimate, kind, **look) for kind in kinds)
 
 
 def _verdicts(estimate: Estimate, naming: Naming) -> Iterator[Block]:

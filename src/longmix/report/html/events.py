@@ -14,7 +14,6 @@ from longmix.report.style import COLOURS
 from longmix.report.terms import EVERY
 from longmix.results.estimate import Estimate
 from longmix.results.events.tables import hazard_table
-from longmix.results.likelihood import LikelihoodEstimate
 from longmix.results.naming import Naming
 from longmix.saving.disclosure import FEW
 
@@ -26,7 +25,7 @@ _CAPTION = (
 
 def event_blocks(estimate: Estimate, naming: Naming, by: Any) -> Iterator[Block]:
     """Each event's associations in a sentence, and its curve."""
-    if not (isinstance(estimate, LikelihoodEstimate) and (events := estimate.design.events)):
+    if not (events := estimate.design.events):
         return
     table = hazard_table(estimate).dropna(subset="se")
     for event, formula in zip(events, estimate.design.event_formulas, strict=True):
@@ -57,7 +56,7 @@ def event_blocks(estimate: Estimate, naming: Naming, by: Any) -> Iterator[Block]
 def _ratio(estimate: Estimate, figures: Any) -> str:
     decimals = decimals_for(figures, ratio=True)
     limits = limits_text(figures[1], figures[2], decimals)
-    return f"{number_text(figures[0], decimals)} ({estimate.confidence} CI {limits})"
+    return f"{number_text(figures[0], decimals)} ({estimate.confidence} {'CrI' if estimate.sampled else 'CI'} {limits})"
 
 
 def _safe_groups(estimate: Estimate, by: Any) -> str | None:

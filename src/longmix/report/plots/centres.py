@@ -12,10 +12,10 @@ from scipy import special
 
 from longmix.errors import ModelError
 from longmix.io.cells import label
+from longmix.model.skew_t import as_normal
 from longmix.report.style import BLUE, GREY, INK, ORANGE, drawing, key, panels, words
 from longmix.results.centres import centre_effects, require_centres
 from longmix.results.estimate import Estimate
-from longmix.results.likelihood import LikelihoodEstimate
 from longmix.results.naming import Naming
 from longmix.results.questions import chosen_outcomes
 from longmix.saving.centres import shareable
@@ -33,6 +33,11 @@ def caterpillar(
 def funnel(
     estimate: Estimate, *, outcome: Any = None, private: bool = True, labels: Any = None, ax: Any = None
 ) -> Figure:
+    if (known := require_centres(estimate)).names.size and not known.whole.information.any():
+        raise ModelError(
+            "A funnel plot needs each centre's own estimate, which comes from a likelihood, and fit has none for "
+            'this model. Use plot("caterpillar").'
+        )
     figure = _figure(estimate, outcome, private, labels, ax, _funnel)
     handles = [
         Line2D([], [], color=GREY, lw=0.9, ls=":"),
@@ -49,10 +54,9 @@ def _figure(
     private: bool,
     labels: Any,
     ax: Any,
-    draw: Callable[[Axes, pd.DataFrame, LikelihoodEstimate, int], None],
+    draw: Callable[[Axes, pd.DataFrame, Estimate, int], None],
 ) -> Figure:
     every, naming = require_centres(estimate), Naming.of(estimate.design, labels)
-    assert isinstance(estimate, LikelihoodEstimate)
     if not isinstance(private, bool):
         raise ModelError(f"private must be True or False, not {private!r}.")
     known = shareable(estimate) if private else every
@@ -93,7 +97,7 @@ def _figure(
     return figure
 
 
-def _ranked(axes: Axes, table: pd.DataFrame, estimate: LikelihoodEstimate, entry: int) -> None:
+def _ranked(axes: Axes, table: pd.DataFrame, estimate: Estimate, entry: int) -> None:
     table, x = table.sort_values("estimate", kind="stable"), np.arange(len(table))
     colours = np.where((table["lower"] > 0) | (table["upper"] < 0), ORANGE, BLUE)
     axes.vlines(x, table["lower"], table["upper"], color=colours, lw=min(1.3, 200 / len(x)))
@@ -105,9 +109,10 @@ def _ranked(axes: Axes, table: pd.DataFrame, estimate: LikelihoodEstimate, entry
     axes.set_xlabel(f"centres in order, with {estimate.confidence} intervals")
 
 
-def _funnel(axes: Axes, table: pd.DataFrame, estimate: LikelihoodEstimate, entry: int) -> None:
+def _funnel(axes: Axes, table: pd.DataFrame, estimate: Estimate, entry: int) -> None:
     """The limits allow for real differences between centres by adding their variance (Spiegelhalter 2005)."""
-    table, between = table.dropna(subset="raw"), estimate.point.effects.scale[entry, entry]
+    table = table.dropna(subset="raw")
+    between = as_normal(estimate.point, estimate.model.layout).effects.scale[entry, entry]
     if table.empty:
         return
     precision, usual, alarm = (

@@ -97,12 +97,15 @@ def _residual_row(row: Any, completed: Completion, k: int, time: str | None, nam
     _cloud(row[0], fitted, values, sides, quantiles)
     row[0].set_xlabel("fitted" + {"identity": "", "log": " (log scale)", "logit": " (log odds)"}[family.link])
     kind = "residual" + " of the log" * (family.link == "log") if family.normal else "quantile residual"
-    row[0].set_ylabel("normalised residual" if estimate.model.layout.residuals.terms else kind)
+    normalised = family.normal and bool(estimate.model.layout.residuals.terms)
+    row[0].set_ylabel("normalised residual" if normalised else kind)
     row[0].set_title(words(naming(estimate.names[k]), 24))
     if time is not None:
         _cloud(row[1], times_of(estimate.data, time)[seen], values, sides, quantiles)
         marks.label_time(row[1], estimate.design, time, naming)
-    _quantile_plot(row[-1], quantiles, estimate.model.residuals if family.normal else "normal")
+    _quantile_plot(
+        row[-1], quantiles, estimate.model.residuals if family.normal and not normalised else "normal"
+    )
     for axes in row[1:]:
         axes.set_ylim(row[0].dataLim.intervaly + np.array([-0.05, 0.05]) * np.ptp(values))
     row[0].set_ylim(row[-1].get_ylim())

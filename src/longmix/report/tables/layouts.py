@@ -163,7 +163,7 @@ def _thresholds(style: Style, table: pd.DataFrame, options: Options) -> Laid:
         between = stub("Between", [f"{low} and {high}" for low, high in pairwise(levels)])
         panels.append(Panel(style.naming(str(name)), [between, style.column(rows, Measure("log odds"))]))
     said = "The log odds of lying at or below a level are its threshold, less the effects of the terms."
-    return panels, [said, _WALD]
+    return panels, [said, *[_WALD] * (not style.estimate.sampled)]
 
 
 def _extra_zeros(style: Style, table: pd.DataFrame, options: Options) -> Laid:
@@ -187,7 +187,7 @@ def _spread(style: Style, table: pd.DataFrame, options: Options) -> Laid:
         else:
             parts = _as_ratios(rows, "ratio of SDs", "baseline SD")
         panels += _term_panels(style, name, parts)
-    return panels, [_PER_UNIT, _WALD]
+    return panels, [_PER_UNIT, *[_WALD] * (not style.estimate.sampled)]
 
 
 def _as_ratios(rows: pd.DataFrame, ratio: str, baseline: str) -> Parts:

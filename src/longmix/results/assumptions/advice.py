@@ -26,18 +26,18 @@ class Advice:
         design, (t, subject) = self.estimate.design, self._names
         assert self.time is not None
         terms = [term.name for term in design.parsed[self.k].right.serial]
-        if not self._all_normal:
+        if not self._takes_residual_terms:
             curve = f"ns({t}, df=2)" if self.time in random_slopes(design) else t
             return self._robust if self._stepped else f"(1 + {curve} | {subject}) as the random term"
         if self._stepped:
             visit = t if design.variables[self.time].levels else f"factor({t})"
             return (
                 self._robust
-                if "us" in terms or design.events
+                if "us" in terms or design.events or not self.estimate.panel.gaussian
                 else f"us({visit} | {subject}) as the only term with a bar{self._by_fit}"
             )
         if not positive:
-            return self._robust + self._by_fit
+            return self._robust
         if "sp_exp" in terms:
             return f"ou({t} | {subject}) in place of sp_exp, which leaves no room for measurement error"
         span = design.variables[self.time].range or (0.0, 0.0)
@@ -46,9 +46,7 @@ class Advice:
             slope = f"a random slope, as in (1 + {t} | {subject}), or " * (
                 self.time not in random_slopes(design)
             )
-            return (
-                f'{slope}a level that wanders: "{self._formula} + {spare[0]}({t} | {subject})"{self._by_fit}'
-            )
+            return f'{slope}a level that wanders: "{self._formula} + {spare[0]}({t} | {subject})"'
         return self.for_spread(self.time)
 
     def for_trend(self) -> str:
@@ -66,8 +64,8 @@ class Advice:
                 return 'family="lognormal"' + ', or sigma="power"' * plain
             if self._family.logged and self.estimate.panel.censored[self.k].any():
                 return 'family="gaussian"'
-            return 'family="gaussian" or "gamma"' if self._family.logged else self._robust + self._by_fit
-        if not self._all_normal:
+            return 'family="gaussian" or "gamma"' if self._family.logged else self._robust
+        if not self._takes_residual_terms:
             return self._robust
         design, term = self.estimate.design, quoted(name)
         if name == self.time and not self._stepped:
@@ -76,7 +74,7 @@ class Advice:
         if term.replace("=", " = ") in given:
             term = term.replace("df=3", "df=5") if name == self.time else f"ns({term}, df=3)"
         kept = [own for own in given if name not in own]
-        return f'sigma="~ {" + ".join([*kept, term])}"{self._by_fit}'
+        return f'sigma="~ {" + ".join([*kept, term])}"'
 
     def for_shape(self, level: str, right: bool) -> str:
         """Of the "effects" or the "residuals". `right` says that they are skewed to the right."""
@@ -86,7 +84,7 @@ class Advice:
         choices = ['family="lognormal"'] * (right and self._could_be_logged)
         if getattr(model, level) == "skew-t":
             choices.append(f'tails="{"subject" if model.tails == "visit" else "visit"}"')
-        elif model.layout.residuals.plain and self._all_normal and not model.events:
+        elif self._can_be_sampled:
             choices.append(f'longmix.sample with {level}="skew-t"')
         else:
             choices.append("validate, to see whether the forecasts suffer")
@@ -108,9 +106,15 @@ class Advice:
         return self.estimate.model.families[self.k]
 
     @property
-    def _all_normal(self) -> bool:
-        """Processes, sigma formulas and the sampler need that of the whole model."""
-        return self.estimate.panel.gaussian
+    def _takes_residual_terms(self) -> bool:
+        """A fit takes processes and sigma formulas only if the whole model is normal."""
+        return self.estimate.panel.gaussian or (self.estimate.sampled and self._family.normal)
+
+    @property
+    def _can_be_sampled(self) -> bool:
+        model = self.estimate.model
+        lacking = (family.powered or family.inflated or family.name == "beta" for family in model.families)
+        return not (model.layout.residuals.replaced or any(lacking))
 
     @property
     def _names(self) -> tuple[str, str]:
@@ -122,7 +126,7 @@ class Advice:
 
     @property
     def _robust(self) -> str:
-        return _BOOTSTRAP if self.estimate.design.events else _ROBUST
+        return (_BOOTSTRAP if self.estimate.design.events else _ROBUST) + self._by_fit
 
     @property
     def _by_fit(self) -> str:

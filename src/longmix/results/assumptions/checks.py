@@ -11,14 +11,13 @@ import pandas as pd
 from scipy import special
 
 from longmix.model.parameters import Level
-from longmix.model.simulate import draw_level
 from longmix.numerics.arrays import Floats, Ints
 from longmix.results.assumptions import departures
 from longmix.results.assumptions.advice import Advice
 from longmix.results.assumptions.departures import FARTHEST, Departure
 from longmix.results.assumptions.timeline import Timeline
 from longmix.results.assumptions.verdicts import FEWEST, Check
-from longmix.results.completion import Completion
+from longmix.results.completion import Completion, sorted_draws
 from longmix.results.document import Document
 from longmix.results.estimate import Estimate
 from longmix.results.forecast.targets import Targets
@@ -160,6 +159,7 @@ class _Outcome:
         layout = estimate.model.layout
         for entry in (own for own in layout.coordinates[self.k] if own not in layout.centre_effects):
             scores = self._normal_scores(completed.effects[:, entry], completed.parameters.effects, entry)
+            scores = scores[estimate.data.own_effects([estimate.effect_labels[entry][1]])[:, 0]]
             what = f"The subjects' effects {estimate.effect_labels[entry][1]} on {self._name}"
             yield from self._shape("effects", what, scores.clip(-FARTHEST, FARTHEST), np.arange(len(scores)))
 
@@ -196,8 +196,7 @@ class _Outcome:
     def _normal_scores(self, values: Floats, level: Level, j: int) -> Floats:
         if not level.skew[j] and np.isinf(level.df[j]):
             return values / np.sqrt(level.scale[j, j])
-        own = Level(level.scale[j, j].reshape(1, 1), level.skew[[j]], level.df[[j]])
-        drawn = np.sort(draw_level(own, [(0,)], 100_000, self.completed.rng)[:, 0])
+        drawn = sorted_draws(level, j, self.completed.rng)
         return special.ndtri((drawn.searchsorted(values) + 0.5) / (len(drawn) + 1))
 
     @cached_property

@@ -6,6 +6,7 @@ from typing import Any
 from longmix.errors import listed
 from longmix.model.events import Baseline
 from longmix.results.document import Section
+from longmix.results.estimate import Estimate
 from longmix.results.events.tables import beside_markers_alone, hazard_table
 from longmix.results.likelihood import LikelihoodEstimate
 
@@ -16,12 +17,13 @@ _MEANINGS = {
 }
 
 
-def event_title(estimate: LikelihoodEstimate) -> str:
+def event_title(estimate: Estimate) -> str:
     events = listed((event.name for event in estimate.design.events), most=20)
-    return f"Joint model of {listed(estimate.names, most=20)} with the time to {events}" if events else ""
+    kind = "Bayesian joint" if estimate.sampled else "Joint"
+    return f"{kind} model of {listed(estimate.names, most=20)} with the time to {events}" if events else ""
 
 
-def event_sections(estimate: LikelihoodEstimate) -> Iterator[Section]:
+def event_sections(estimate: Estimate) -> Iterator[Section]:
     if not (events := estimate.design.events):
         return
     table, design = hazard_table(estimate), estimate.design
@@ -46,6 +48,8 @@ def event_sections(estimate: LikelihoodEstimate) -> Iterator[Section]:
             own if len(own) else None,
             (text, counted + entered, *[said] * bool(len(own))),
         )
+    if not isinstance(estimate, LikelihoodEstimate):
+        return
     yield Section(
         "What the markers alone would give",
         beside_markers_alone(estimate),
@@ -66,7 +70,7 @@ def baseline_words(baseline: Baseline) -> str:
     return f"The log baseline hazard is a {shape} B-spline with {f'knots at {knots}' if knots else 'no interior knot'}."
 
 
-def event_record(estimate: LikelihoodEstimate) -> dict[str, Any]:
+def event_record(estimate: Estimate) -> dict[str, Any]:
     if not estimate.design.events:
         return {}
     return {
@@ -75,5 +79,6 @@ def event_record(estimate: LikelihoodEstimate) -> dict[str, Any]:
             for own in estimate.design.events
         ],
         "hazards": hazard_table(estimate),
-        "markers_alone": beside_markers_alone(estimate),
-    }
+    } | (
+        {"markers_alone": beside_markers_alone(estimate)} if isinstance(estimate, LikelihoodEstimate) else {}
+    )

@@ -1,5 +1,7 @@
 """The hazard ratios of a joint fit, and what the events did to the markers' coefficients."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
@@ -7,9 +9,10 @@ from longmix.errors import ModelError
 from longmix.model.events import block_names
 from longmix.model.parameters import Parameters
 from longmix.numerics.arrays import Floats
-from longmix.results.estimate import Problem
+from longmix.results.estimate import Estimate, Problem
 from longmix.results.likelihood import LikelihoodEstimate
 from longmix.results.pooled import PooledEstimate
+from longmix.results.posterior import PosteriorEstimate
 
 
 def require_events(problem: Problem) -> None:
@@ -31,13 +34,20 @@ def hazard_values(problem: Problem, parameters: Parameters) -> Floats:
     )
 
 
-def hazard_table(estimate: LikelihoodEstimate) -> pd.DataFrame:
-    require_events(estimate)
-    found = estimate.table(_log_ratios) if isinstance(estimate, PooledEstimate) else _log_ratios(estimate)
+def hazard_table(estimate: Estimate) -> pd.DataFrame:
+    found = log_hazard_table(estimate)
     with np.errstate(over="ignore"):
         ratio, lower, upper = (np.exp(found[name]) for name in ("estimate", "lower", "upper"))
     found.insert(found.columns.get_loc("lower"), "ratio", ratio)
     return found.assign(lower=lower, upper=upper)
+
+
+def log_hazard_table(estimate: Estimate) -> pd.DataFrame:
+    require_events(estimate)
+    if isinstance(estimate, PosteriorEstimate):
+        return hazard_labels(estimate).assign(**estimate.described(partial(hazard_values, estimate)))
+    assert isinstance(estimate, LikelihoodEstimate)
+    return estimate.table(_log_ratios) if isinstance(estimate, PooledEstimate) else _log_ratios(estimate)
 
 
 def _log_ratios(estimate: LikelihoodEstimate) -> pd.DataFrame:
