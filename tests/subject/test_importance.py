@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from dense import Dense, cohort, stacked
 from known_draws import scattered, truth
+from latent_oracle import mean_of_half, prior_effects, values_given
 from scipy import special, stats
 
 from longmix.model.families import FAMILIES
@@ -37,39 +38,12 @@ def copies(point, n):
     return point.map(lambda values: np.repeat(values[None], n, axis=0))
 
 
-def mean_of_half(df):
-    if np.isinf(df):
-        return np.sqrt(2 / np.pi)
-    return np.sqrt(df / np.pi) * special.gamma((df - 1) / 2) / special.gamma(df / 2)
-
-
-def gamma_weights(df, shape, rng):
-    return np.ones(shape) if np.isinf(df) else rng.gamma(df / 2, 2 / df, shape)
-
-
 def from_the_prior(panel, model, point, n=400_000):
     """Per subject: draws of all that is latent from its definition, and the normal log density of y given each."""
-    rng, layout, effects, residuals = np.random.default_rng(9), model.layout, point.effects, point.residuals
-    b = np.zeros((n, layout.n_effects))
-    for block in map(list, layout.effect_blocks):
-        df, skew = effects.df[block[0]], effects.skew[block]
-        normal = rng.multivariate_normal(0 * skew, effects.scale[np.ix_(block, block)], n)
-        b[:, block] = (skew * np.abs(rng.normal(size=normal.shape)) + normal) / gamma_weights(
-            df, (n, 1), rng
-        ) ** 0.5
-        b[:, block] -= skew * mean_of_half(df)
-    for y, x, z, outcome, visit in Dense(panel).subjects:
-        rest, total = y - x @ point.coefficients - b @ (z @ layout.embedding(point.loadings)).T, np.zeros(n)
-        for block in layout.residuals.blocks:
-            df = residuals.df[block[0]]
-            v = gamma_weights(df, n, rng)
-            for row in np.unique(visit[np.isin(outcome, block)]):
-                v = v if model.tails == "subject" else gamma_weights(df, n, rng)
-                cells = (visit == row) & np.isin(outcome, block)
-                skew, scale = residuals.skew[outcome[cells]], residuals.scale[np.ix_(*[outcome[cells]] * 2)]
-                noise = (rest[:, cells] + skew * mean_of_half(df)) * v[:, None] ** 0.5
-                noise -= skew * np.abs(rng.normal(size=noise.shape))
-                total += stats.multivariate_normal(cov=scale).logpdf(noise) + len(skew) / 2 * np.log(v)
+    rng = np.random.default_rng(9)
+    b = prior_effects(model.layout, point.effects, n, rng)
+    for subject in range(panel.n_subjects):
+        total, v = values_given(panel, model, point, subject, b, rng)
         yield b, v, total
 
 

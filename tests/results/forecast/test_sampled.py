@@ -18,8 +18,9 @@ from longmix.model.parameters import Level
 from longmix.numerics import threads
 from longmix.results.forecast.predictive import Mixture, Sampled
 from longmix.subject.draws import draw_effects
+from longmix.subject.importance.cells import PanelTerms
 from longmix.subject.importance.sampler import ImportanceSampler
-from longmix.subject.importance.terms import PanelTerms, TermsAtDraws
+from longmix.subject.importance.terms import TermsAtDraws
 
 pytestmark = pytest.mark.filterwarnings("ignore::longmix.LongmixWarning")
 N = 400_000

@@ -4,7 +4,6 @@ Cappé and others (2008), "Adaptive importance sampling in general mixture class
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -14,9 +13,9 @@ from longmix.numerics.cholesky import cholesky, outer_square
 from longmix.numerics.jit import kernel
 from longmix.numerics.variates import uniforms
 from longmix.numerics.vectors import assign, dot
-from longmix.subject.importance.approximation import find_mode
 from longmix.subject.importance.records import (
     MOST_ROUNDS,
+    FurtherTerms,
     GaussianApproximation,
     LaneParameters,
     LogisticMixture,
@@ -24,51 +23,17 @@ from longmix.subject.importance.records import (
 )
 from longmix.subject.importance.weights import log_densities, log_joint, normalised_weights, propose
 
-_MOST_PASSES, _SEARCH = 24, 200  # over the lanes in one round, and those passes times the terms
-_FEW_TERMS = 5  # with no more, a far mode is likely even where the search has not met it
-_OUTLYING = 10.0  # the squared standardised value, beyond its mean, from which a term may have two causes
 _LOGISTIC = 0.58  # the scale of the logistic that best covers a standard normal
 _POINTS_A_COORDINATE = 8  # effective points that a covariance needs
 _HARDLY = math.log(0.03)  # the first component's density, over the mixture's
 
 
-class ImportanceDensity(NamedTuple):
-    robust_weights: Floats  # as `approximate` takes them
-    distances: Floats
-    mixture: LogisticMixture
-
-
-def fit_proposal(terms: SubjectTerms, lanes: LaneParameters, rng: Generator) -> ImportanceDensity:
-    """One component as a rule.
-
-    Under t tails a wild value can be blamed on its visit, on the other visits or on the subject, and each is a
-    mode. Such a subject gets a second component that starts wide and seeks other modes, and a third that stays wide.
-    """
-    gaussian, distances, outlyingness = find_mode(terms, lanes)
-    size = terms.z.shape[1]
-    narrow = np.diag([0.7] * size + [1.2] * len(lanes.heavy))
-    if outlyingness < _OUTLYING:
-        mixture = LogisticMixture(np.zeros((1, len(narrow))), narrow[None])
-        _adapt(gaussian, terms, lanes, mixture, 1, rng)
-        return ImportanceDensity(gaussian.robust_weights, distances, mixture)
-    wide = np.diag(
-        np.append([1.2] * size, math.log(outlyingness) / 2 / gaussian.spread[lanes.heavy].mean(axis=1))
-    )
-    mixture = LogisticMixture(np.zeros((3, len(wide))), np.array([narrow, wide, wide]))
-    # Modes that are further apart take more finding. Many visits outvote a wild one, and leave none far off.
-    passes = min(int(math.sqrt(outlyingness)), max(_SEARCH // len(terms.pattern), 3), _MOST_PASSES)
-    missed = _adapt(gaussian, terms, lanes, mixture, passes, rng)
-    needed = 3 if missed > 0.002 or len(terms.pattern) <= _FEW_TERMS else 1
-    return ImportanceDensity(
-        gaussian.robust_weights, distances, LogisticMixture(mixture.means[:needed], mixture.roots[:needed])
-    )
-
-
 @kernel
-def _adapt(
+def adapt(
     gaussian: GaussianApproximation,
     terms: SubjectTerms,
     lanes: LaneParameters,
+    further: FurtherTerms | None,
     mixture: LogisticMixture,
     passes: int,
     rng: Generator,
@@ -82,7 +47,7 @@ def _adapt(
     for _ in range(MOST_ROUNDS):
         for first in range(0, passes * n, n):
             point = propose(mixture, uniforms((size + 1) * n, rng).reshape((size + 1, n)), np.zeros(size + 1))
-            assign(joint[first : first + n], log_joint(gaussian, terms, lanes, point, rng), 1.0)
+            assign(joint[first : first + n], log_joint(gaussian, terms, lanes, further, point, rng), 1.0)
             for i in range(size):
                 assign(points[i, first : first + n], point[i], 1.0)
         densities, settled = log_densities(mixture, points), True

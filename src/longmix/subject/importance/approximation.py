@@ -4,14 +4,13 @@ import math
 
 import numpy as np
 
-from longmix.numerics.arrays import Floats
+from longmix.numerics.arrays import Floats, Ints
 from longmix.numerics.cholesky import factor_stack, solve_stack, solve_stack_transposed
 from longmix.numerics.jit import kernel
 from longmix.numerics.special import exp, log
 from longmix.numerics.vectors import add
 from longmix.subject.importance.densities import quadratic, term_values
 from longmix.subject.importance.records import (
-    MOST_ROUNDS,
     GaussianApproximation,
     LaneParameters,
     SubjectTerms,
@@ -92,7 +91,7 @@ def unstandardise(
         for s in range(n):
             log_weight = gaussian.centre[g, s] + gaussian.spread[g, s] * point[size + place, s]
             roots[g, s] = exp(0.5 * max(min(log_weight, 100.0), -100.0))
-    matrix, effects = _combine(gaussian, roots)
+    matrix, effects = combine(gaussian, roots)
     log_jacobian = np.zeros(n)
     for i in range(size):
         for s in range(n):
@@ -108,7 +107,8 @@ def unstandardise(
 
 
 @kernel
-def _combine(gaussian: GaussianApproximation, roots: Floats) -> tuple[Floats, Floats]:
+def combine(gaussian: GaussianApproximation, roots: Floats) -> tuple[Floats, Floats]:
+    """The lower triangle of b's precision at these roots of the weights, and that times its mean."""
     blocks, size, n = gaussian.score.shape
     matrix, right = np.zeros((size, size, n)), np.zeros((size, n))
     for g in range(blocks):
@@ -124,7 +124,7 @@ def _combine(gaussian: GaussianApproximation, roots: Floats) -> tuple[Floats, Fl
 
 
 @kernel
-def _term_distances(gaussian: GaussianApproximation, terms: SubjectTerms, lanes: LaneParameters) -> Floats:
+def term_distances(gaussian: GaussianApproximation, terms: SubjectTerms, lanes: LaneParameters) -> Floats:
     """(terms,) each one's squared standardised value at the approximation's centre, averaged over the lanes."""
     n, out = lanes.df.shape[1], np.zeros(len(terms.pattern))
     effects, roots, _ = unstandardise(gaussian, lanes, np.zeros((terms.z.shape[1] + len(lanes.heavy), n)))
@@ -140,33 +140,18 @@ def _term_distances(gaussian: GaussianApproximation, terms: SubjectTerms, lanes:
 
 
 @kernel
-def find_mode(terms: SubjectTerms, lanes: LaneParameters) -> tuple[GaussianApproximation, Floats, float]:
-    """By iteratively reweighted least squares, so that an outlier does not drag the approximation away.
-
-    Gives the approximation there, each block's sum of squared distances, and how far the worst term's exceeds its mean.
-    """
-    robust_weights, distances, outlyingness = np.ones(len(terms.pattern)), terms.counts.copy(), 0.0
-    for _ in range(MOST_ROUNDS):
-        gaussian = approximate(terms, lanes, robust_weights, distances)
-        if not len(lanes.heavy):  # the posterior is log-concave
-            break
-        wanted, summed, moved, outlyingness = _reweight(
-            terms, lanes, _term_distances(gaussian, terms, lanes), robust_weights, distances
-        )
-        if moved < 0.5:
-            break
-        robust_weights, distances = wanted, summed
-    return gaussian, distances, outlyingness
-
-
-@kernel
-def _reweight(
-    terms: SubjectTerms, lanes: LaneParameters, squares: Floats, robust_weights: Floats, distances: Floats
+def reweight(
+    blocks: Ints,
+    sizes: Ints,
+    squares: Floats,
+    lanes: LaneParameters,
+    robust_weights: Floats,
+    distances: Floats,
 ) -> tuple[Floats, Floats, float, float]:
     """The next weights and distances, the largest change in the log of a weight, and the outlyingness."""
     wanted, summed, moved, outlyingness = np.ones(len(robust_weights)), np.zeros(len(distances)), 0.0, -np.inf
     for t in range(len(robust_weights)):
-        g, size = terms.block[t], terms.starts[t + 1] - terms.starts[t]
+        g, size = blocks[t], sizes[t]
         if lanes.by_visit[g]:
             df = min(lanes.df[g, 0], 30.0)
             wanted[t] = (df + size) / (df + squares[t])

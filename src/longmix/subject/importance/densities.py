@@ -13,8 +13,9 @@ from longmix.numerics.arrays import Floats
 from longmix.numerics.jit import kernel
 from longmix.numerics.special import exp, log, log_normal_cdf
 from longmix.numerics.variates import normals_above, uniforms
-from longmix.numerics.vectors import assign
-from longmix.subject.importance.records import CDF_TERMS, LaneParameters, SubjectTerms
+from longmix.numerics.vectors import add, assign
+from longmix.subject.importance.records import CDF_TERMS, LaneParameters, Limits, SubjectTerms
+from longmix.subject.stacks import cholesky
 
 
 @kernel
@@ -59,8 +60,8 @@ def add_density(
     else:
         for s in range(n):
             total[s] += constant[s] - 0.5 * distance[s]
-    if lanes.skewed[block]:
-        means = _times(lanes.half_normal_slopes, first, x)
+    if lanes.skewed[pattern]:
+        means = _times(lanes.half_normal_slopes, first, size, x)
         if size > 1:
             _add_orthant(
                 total, lanes.half_normal_root[first:], means, student, df, distance, terms.repeats, rng
@@ -74,10 +75,57 @@ def add_density(
 
 
 @kernel
-def _times(matrices: Floats, first: int, x: Floats) -> Floats:
-    size, n = x.shape
-    out = np.zeros((size, n))
+def add_limit(
+    total: Floats, limits: Limits, lanes: LaneParameters, t: int, x: Floats, rng: Generator
+) -> None:
+    """Add the log probability that visit t's cells lie beyond their limits, given those that were measured."""
+    pattern, block, (size, n) = limits.terms.pattern[t], limits.terms.block[t], x.shape
+    row, depth, student = limits.first[pattern], limits.depth[pattern], lanes.by_visit[block]
+    add(total, limits.table[row], 1.0)
+    distance, df = quadratic(limits.table, row + 1, x), lanes.df[block].copy()
+    means = _times(limits.table, row + 1 + size * size, depth, x)
+    row += 1 + size * (size + depth)
+    for s in range(n):  # the routines below take `depth` cells to have been measured
+        df[s] += limits.measured[pattern] - depth
+        distance[s] -= limits.measured[pattern] - depth
+    if depth > 1:
+        means, root = _least_likely_first(means, limits.table[row:])
+        _add_orthant(total, root, means, student, df, distance, limits.terms.repeats, rng)
+    elif student:
+        _add_student_cdf(total, means[0], df, distance, limits.table[row + 1 :])
+    else:
+        for s in range(n):
+            total[s] += log_normal_cdf(means[0, s])
+
+
+@kernel
+def _least_likely_first(means: Floats, correlation: Floats) -> tuple[Floats, Floats]:
+    """The means in rising order in each lane, and the rows of their correlation's Cholesky factor.
+
+    A condition that is nearly sure, taken first, would leave the next to be met by chance (Genz 1992).
+    """
+    size, n = means.shape
+    ranks, ordered, matrix = np.zeros((size, n), np.uint64), np.empty((size, n)), np.empty((size, size, n))
     for a in range(size):
+        for b in range(a):
+            for s in range(n):
+                later = np.uint64(means[a, s] >= means[b, s])
+                ranks[a, s] += later
+                ranks[b, s] += np.uint64(1) - later
+    for a in range(size):
+        for s in range(n):
+            ordered[ranks[a, s], s] = means[a, s]
+        for b in range(size):
+            for s in range(n):
+                matrix[ranks[a, s], ranks[b, s], s] = correlation[a * size + b, s]
+    return ordered, cholesky(matrix, 1e-12).reshape((size * size, n))
+
+
+@kernel
+def _times(matrices: Floats, first: int, count: int, x: Floats) -> Floats:
+    size, n = x.shape
+    out = np.zeros((count, n))
+    for a in range(count):
         for b in range(size):
             entry = matrices[first + a * size + b]
             for s in range(n):
@@ -87,7 +135,7 @@ def _times(matrices: Floats, first: int, x: Floats) -> Floats:
 
 @kernel
 def _add_student_cdf(total: Floats, mean: Floats, df: Floats, distance: Floats, cdf: Floats) -> None:
-    """log T(mean * root((df + 1) / (df + distance))) on df + 1 degrees of freedom. See `terms.py`."""
+    """log T(mean * root((df + 1) / (df + distance))) on df + 1 degrees of freedom. See `patterns.py`."""
     for s in range(len(total)):
         inverse = 1 / (df[s] + distance[s] + mean[s] * mean[s])
         sine, knee = abs(mean[s]) * math.sqrt(inverse), 4 / math.sqrt(df[s] + 1)

@@ -13,6 +13,7 @@ from longmix.numerics.arrays import Floats, Ints
 from longmix.numerics.jit import kernel
 from longmix.numerics.vectors import add, assign, dot
 from longmix.subject.importance.records import (
+    FurtherTerms,
     GaussianApproximation,
     LaneParameters,
     LogisticMixture,
@@ -37,6 +38,7 @@ def draw_points(
     gaussian: GaussianApproximation,
     terms: SubjectTerms,
     lanes: LaneParameters,
+    further: FurtherTerms | None,
     mixture: LogisticMixture,
     common: CommonRandomNumbers,
     rng: Generator,
@@ -50,7 +52,7 @@ def draw_points(
             _resample(points, weights, common.order, points[m])
         else:
             assign(points[m].ravel(), propose(mixture, common.cubes[m], np.zeros(size + 1)).ravel(), 1.0)
-        assign(log_weights[m], log_joint(gaussian, terms, lanes, points[m], rng), 1.0)
+        assign(log_weights[m], log_joint(gaussian, terms, lanes, further, points[m], rng), 1.0)
         add(log_weights[m], log_densities(mixture, points[m])[-1], -1.0)
         if enough:
             break

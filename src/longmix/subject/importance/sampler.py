@@ -8,16 +8,14 @@ from numpy.random import Generator
 
 from longmix.numerics.arrays import Bools, Floats
 from longmix.numerics.even import even_generator
-from longmix.subject.importance.adaptation import fit_proposal
 from longmix.subject.importance.approximation import approximate, unstandardise
+from longmix.subject.importance.proposal import approximation_of, fit_proposal
 from longmix.subject.importance.records import (
     GaussianApproximation,
-    LaneParameters,
     LogisticMixture,
-    SubjectTerms,
 )
 from longmix.subject.importance.resampling import MOST_CANDIDATES, CommonRandomNumbers, draw_points
-from longmix.subject.importance.terms import TermsAtDraws
+from longmix.subject.importance.terms import Subject, TermsAtDraws
 from longmix.subject.importance.weights import lattice_log_weights, log_joint
 
 _PILOT_LANES, _FEWEST_LANES = 512, 256
@@ -29,36 +27,37 @@ _MOST_RETRIES, _FEW = 40, 6  # of lost draws, which are retried one by one if fe
 
 class ImportanceSampler:
     def __init__(self, given: TermsAtDraws) -> None:
-        lanes, self.n = given.lanes, given.multipliers.shape[1]
+        self.n = given.multipliers.shape[1]
         self.copies = -(-_FEWEST_LANES // self.n)
         self.given = given.take(np.tile(np.arange(self.n), self.copies))
         self.pilot = given.take(np.arange(_PILOT_LANES) * self.n // _PILOT_LANES)
-        self.exact = not (
-            lanes.skewed.any() or len(lanes.heavy)
-        )  # the approximation is then the posterior itself
-        # Standard normals if exact; else a uniform for each coordinate, and one for the mixture.
-        self.shape = (given.cohort.z.shape[1] + len(lanes.heavy) + (not self.exact), self.n * self.copies)
+        self.normal = not (given.cohort.skewed.any() or given.cohort.heavy.any())
+        self.width = self.n * self.copies
 
-    def integrate(self, subject: int, tolerance: float, rng: Generator) -> tuple[Floats, float]:
+    def integrate(self, subject: int, tolerance: float, seed: int) -> tuple[Floats, float]:
         """The log-likelihood at each draw, and the mean variance of their errors.
 
         One importance density can miss the posterior under an unusual draw. Such draws get densities of their own.
         """
-        if self.exact:
-            peak = log_joint(*self._plain(subject), np.zeros(self.shape), rng)
-            return peak[: self.n] + self.shape[0] / 2 * np.log(2 * np.pi), 0.0
+        whole, rng = self.given.subject(subject), np.random.default_rng([seed, subject])
+        if not whole.work:
+            return np.zeros(self.n), 0.0
+        if gaussian := self._exact(whole):
+            peak = log_joint(gaussian, *whole.arguments, np.zeros((whole.size, self.width)), rng)
+            return (peak + whole.log_jacobian)[: self.n] + whole.size / 2 * np.log(2 * np.pi), 0.0
         values, variances, waiting = np.full(self.n, -np.inf), np.empty(self.n), [np.arange(self.n)]
         for attempt in range(_MOST_RETRIES):
             own = waiting.pop(0)
             sampler = ImportanceSampler(self.given.take(own)) if attempt else self
-            found, errors, lost = sampler._attempt(subject, tolerance, rng)
+            terms = sampler.given.subject(subject) if attempt else whole
+            found, errors, lost = sampler._attempt(subject, terms, tolerance, rng)
             worse = found < values[own] - 2 * _DISAGREEMENT
             values[own[~worse]], variances[own[~worse]], lost = found[~worse], errors[~worse], lost | worse
             if len(own) > 1 and lost.any():
                 waiting += np.array_split(own[lost], lost.sum() if lost.sum() <= _FEW else 2)
             if not waiting:
                 break
-        return values, float(variances.mean())
+        return values + np.resize(whole.log_jacobian, self.n), float(variances.mean())
 
     def common_numbers(self, rng: Generator) -> CommonRandomNumbers:
         """For `draw`. A lane's candidates, and its choice among them, are one point of a Sobol sequence.
@@ -66,29 +65,34 @@ class ImportanceSampler:
         All subjects share these, so their error does not average out over a cohort. A tail lies in a corner of the
         cube, and so they must be even in several coordinates at once.
         """
-        size, n = self.shape
+        # A uniform for each coordinate, and one for the mixture.
+        size, n = self.given.cohort.model.layout.n_effects + len(self.given.lanes.heavy) + 1, self.width
         columns = MOST_CANDIDATES * (size + 1) + 1
         points = even_generator(n, columns, int(rng.integers(2**31))).random((n, columns)).T
         choices, cubes = np.split(np.ascontiguousarray(points), [MOST_CANDIDATES + 1])
         return CommonRandomNumbers(cubes.reshape(-1, size, n), rng.permutation(n), -np.log(-np.log(choices)))
 
     def draw(self, subject: int, common: CommonRandomNumbers, rng: Generator) -> tuple[Floats, Floats]:
-        """(effects, lanes), and the root of each block's weight."""
-        if self.exact:
-            gaussian, _, lanes = self._plain(subject)
-            return unstandardise(gaussian, lanes, rng.standard_normal(self.shape))[:2]
-        gaussian, _, lanes, mixture = arguments = self._adapted(subject, rng)
+        """(effects that are integrated, lanes), and the root of each block's weight."""
+        own = self.given.subject(subject)
+        if gaussian := self._exact(own):
+            return unstandardise(gaussian, own.lanes, rng.standard_normal((own.size, self.width)))[:2]
+        gaussian, mixture = self._adapted(subject, own, rng)
         # A few points from a snug density fall short of the tails, and so would narrow the forecasts.
-        mixture.roots[:] *= 1 + min(0.3, 2 / self.shape[0])
-        return unstandardise(gaussian, lanes, draw_points(*arguments, common, rng))[:2]
+        mixture.roots[:] *= 1 + min(0.3, 2 / (own.size + 1))
+        common = common._replace(cubes=np.ascontiguousarray(common.cubes[:, : own.size + 1]))
+        return unstandardise(
+            gaussian, own.lanes, draw_points(gaussian, *own.arguments, mixture, common, rng)
+        )[:2]
 
-    def _attempt(self, subject: int, tolerance: float, rng: Generator) -> tuple[Floats, Floats, Bools]:
+    def _attempt(
+        self, subject: int, own: Subject, tolerance: float, rng: Generator
+    ) -> tuple[Floats, Floats, Bools]:
         """Each draw's value, its variance, and whether the draw was lost. The lattice grows as they demand."""
-        arguments, points = self._adapted(subject, rng), _LATTICES[0]
-        work = len(arguments[1].pattern) * arguments[1].repeats
+        density, points, work = self._adapted(subject, own, rng), _LATTICES[0], own.work
         sizes = [size for size in _LATTICES if size * work <= _MOST_WORK or size <= _LATTICES[1]]
         while True:
-            values, variances, lost = self._twice(arguments, _lattice(points, self.shape[0]), rng)
+            values, variances, lost = self._twice(own, *density, _lattice(points, own.size + 1), rng)
             variance = variances[~lost].mean() if not lost.all() else np.inf
             excess = variance / tolerance**2
             if excess <= 1.3 or points == sizes[-1]:
@@ -103,12 +107,15 @@ class ImportanceSampler:
 
     def _twice(
         self,
-        arguments: tuple[GaussianApproximation, SubjectTerms, LaneParameters, LogisticMixture],
+        subject: Subject,
+        gaussian: GaussianApproximation,
+        mixture: LogisticMixture,
         offsets: Floats,
         rng: Generator,
     ) -> tuple[Floats, Floats, Bools]:
         """Two independent lattices. A draw is lost if a single point carries much of each, or if they disagree."""
-        both = [lattice_log_weights(*arguments, rng.random(self.shape), offsets, rng) for _ in range(2)]
+        arguments, shape = (gaussian, *subject.arguments, mixture), (offsets.shape[1], self.width)
+        both = [lattice_log_weights(*arguments, rng.random(shape), offsets, rng) for _ in range(2)]
         a, b = map(_log_mean, both)
         variances = np.square(a - b).reshape(self.copies, -1).mean(axis=0) / 4 / self.copies
         by_draw = [own.reshape(-1, self.n) for own in both]
@@ -118,16 +125,17 @@ class ImportanceSampler:
         lost |= np.abs(means[0] - means[1]) > _DISAGREEMENT
         return _log_mean(np.array(means)), variances, lost
 
-    def _plain(self, subject: int) -> tuple[GaussianApproximation, SubjectTerms, LaneParameters]:
-        terms, lanes = self.given.terms(subject), self.given.lanes
-        return approximate(terms, lanes, np.ones(len(terms.pattern)), terms.counts), terms, lanes
+    def _exact(self, own: Subject) -> GaussianApproximation | None:
+        """The approximation, where it is the posterior itself."""
+        if not self.normal or own.further is not None:
+            return None
+        return approximate(own.terms, own.lanes, np.ones(len(own.terms.pattern)), own.terms.counts)
 
     def _adapted(
-        self, subject: int, rng: Generator
-    ) -> tuple[GaussianApproximation, SubjectTerms, LaneParameters, LogisticMixture]:
-        robust_weights, distances, mixture = fit_proposal(self.pilot.terms(subject), self.pilot.lanes, rng)
-        terms, lanes = self.given.terms(subject), self.given.lanes
-        return approximate(terms, lanes, robust_weights, distances), terms, lanes, mixture
+        self, subject: int, own: Subject, rng: Generator
+    ) -> tuple[GaussianApproximation, LogisticMixture]:
+        robust_weights, distances, mixture = fit_proposal(self.pilot.subject(subject), rng)
+        return approximation_of(own, robust_weights, distances)[0], mixture
 
 
 @cache

@@ -1,187 +1,172 @@
-"""From a panel and draws of the parameters to the arrays that the kernels read."""
+"""From a cohort and draws of the parameters to the arrays that the kernels read, one subject at a time."""
 
 import math
 from copy import copy
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import gammaln
 
-from longmix.model.blocks import heavy, skewed
-from longmix.model.panel import Panel, find_patterns
-from longmix.model.parameters import Level, Model, Parameters
-from longmix.model.skew_t import centre, core_covariance
-from longmix.numerics.arrays import Floats, Indices, Ints
-from longmix.subject.importance.records import CDF_TERMS, LaneParameters, SubjectTerms
+from longmix.model.parameters import Parameters
+from longmix.model.residuals import Scaling
+from longmix.model.skew_t import centre
+from longmix.numerics.arrays import Floats, Ints
+from longmix.subject.densities import BASE, FIRST
+from longmix.subject.importance.cells import Cells, PanelTerms
+from longmix.subject.importance.patterns import lane_parameters, lanes_last, limit_guide, limit_rows
+from longmix.subject.importance.records import FurtherTerms, LaneParameters, Limits, SubjectTerms
+from longmix.subject.lane_observations import Observations
+from longmix.subject.lane_terms import LaneTerms
 
 _MOST_REPEATS = 8
 
 
-class PanelTerms:
-    """Every subject's cells, in the order of their terms. Members are the effects, then the outcomes."""
+class CensoredGuides(NamedTuple):
+    """For each of a subject's censored cells: were the residuals normal, its probability would be Phi(t)."""
 
-    def __init__(self, panel: Panel, model: Model) -> None:
-        layout, size = model.layout, model.layout.n_effects
-        self.panel, self.model = panel, model
-        residual_blocks = [tuple(size + k for k in block) for block in layout.residuals.blocks]
-        self.blocks = [*layout.effect_blocks, *residual_blocks]
-        names = [model.effects] * len(layout.effect_blocks) + [model.residuals] * len(residual_blocks)
-        self.skewed, self.heavy = (np.array([test(name) for name in names]) for test in (skewed, heavy))
-        self.by_visit = self.heavy & (model.tails == "visit")
-        self.by_visit[: len(layout.effect_blocks)] = False
-        self._lay_out_cells()
+    block: Ints  # (censored cells,)
+    term: Ints  # (censored cells,) among those of `Limits`
+    weights: list[Floats]  # for each, (size, lanes): t is these times the term's x
 
-    def _lay_out_cells(self) -> None:
-        panel, size = self.panel, self.model.layout.n_effects
-        order = np.concatenate(self.blocks)
-        block_of = np.repeat(np.arange(len(self.blocks)), [len(block) for block in self.blocks])
-        present = np.vstack([np.zeros((size, panel.y.shape[1]), dtype=bool), panel.observed])
-        present[:size, panel.starts[:-1]] = True  # a subject's effects are cells of their first row
-        rows, places = np.nonzero(present[order].T)
-        self.member, block = order[places], block_of[places]
-        firsts = np.flatnonzero(np.diff(rows * len(self.blocks) + block, prepend=-1))
-        self.starts, self.block = np.append(firsts, len(rows)), block[firsts]
-        self.subject_starts = np.searchsorted(rows[firsts], panel.starts)
-        has = present.T[rows[firsts]] & (block_of[np.argsort(order)] == self.block[:, None])
-        _, outcomes_seen = find_patterns(has.T[size:])  # a block of effects is always whole
-        _, examples, self.pattern = np.unique(outcomes_seen * len(self.blocks) + self.block, True, True)
-        self.patterns = [
-            (self.block[t], tuple(self.member[firsts[t] : self.starts[t + 1]])) for t in examples
-        ]
-        self._fill_cells(rows)
 
-    def _fill_cells(self, rows: Ints) -> None:
-        panel, size = self.panel, self.model.layout.n_effects
-        self.z = (self.member[:, None] == np.arange(size)).astype(float)
-        y, x = np.zeros(len(rows)), np.zeros((len(rows), panel.coefficient_slices[-1].stop))
-        for k, coordinates in enumerate(self.model.layout.coordinates):
-            cells = np.flatnonzero(self.member == size + k)
-            y[cells] = panel.response[k, rows[cells]]
-            x[cells, panel.coefficient_slices[k]] = panel.x[np.ix_(panel.fixed[k], rows[cells])].T
-            self.z[cells[:, None], coordinates] = panel.x[np.ix_(panel.random[k], rows[cells])].T
-        # Times `TermsAtDraws.multipliers`, a cell's row is y - x beta + its member's centre.
-        self.columns = np.column_stack([y, -x, self.member[:, None] == np.arange(size + len(panel.y))])
+_UNCENSORED = CensoredGuides(np.arange(0), np.arange(0), [])
+
+
+class Subject(NamedTuple):
+    terms: SubjectTerms
+    lanes: LaneParameters
+    further: FurtherTerms | None = None
+    censored: CensoredGuides = _UNCENSORED
+    log_jacobian: Floats | float = 0.0  # (lanes,) of what scales their residuals
+
+    @property
+    def arguments(self) -> tuple[SubjectTerms, LaneParameters, FurtherTerms | None]:
+        """As the kernels take them."""
+        return self.terms, self.lanes, self.further
+
+    @property
+    def size(self) -> int:
+        """How many coordinates their integral has."""
+        return self.terms.z.shape[1] + len(self.lanes.heavy)
+
+    @property
+    def work(self) -> int:
+        """That of one point, in terms."""
+        work = len(self.terms.pattern) * self.terms.repeats
+        if self.further is None:
+            return work
+        observed, limits = self.further
+        return work + len(observed.z) // 2 + len(limits.terms.pattern) * limits.terms.repeats
 
 
 class TermsAtDraws:
     """A cohort under some draws of the parameters, which have one leading axis."""
 
     def __init__(self, cohort: PanelTerms, parameters: Parameters) -> None:
-        ones = np.ones(len(parameters.coefficients))
+        ones, patterns = np.ones(len(parameters.coefficients)), cohort.limited.patterns
         centres = centre(parameters.effects), centre(parameters.residuals)
-        self.multipliers = _last(np.column_stack([ones, parameters.coefficients, *centres]))
-        self.cohort, self.lanes = cohort, _lanes(cohort, parameters)
+        self.multipliers = lanes_last(np.column_stack([ones, parameters.coefficients, *centres]))
+        self.cohort, self.parameters, self.lanes = cohort, parameters, lane_parameters(cohort, parameters)
+        self._draws = np.arange(len(ones))  # that the lanes hold
+        self._observations = Observations(cohort.panel, cohort.model, parameters, cohort.survival)
+        self._scaled = cohort.panel.weights is not None or bool(cohort.model.layout.residuals.spreads)
+        self._guides = [limit_guide(own, parameters) for own in patterns]
+        tables = [np.empty((0, len(ones))), *(limit_rows(cohort, own, parameters) for own in patterns)]
+        self._table = np.vstack(tables)
+        self._patterns = (
+            np.cumsum([len(own) for own in tables]),
+            np.array([len(own.measured) for own in patterns], dtype=np.int64),
+            np.array([cohort.depth(own) for own in patterns], dtype=np.int64),
+        )
 
     def take(self, chosen: Ints) -> "TermsAtDraws":
         """These lanes, which may repeat."""
         given = copy(self)
-        given.multipliers = self.multipliers.take(chosen, -1)
+        given.multipliers, given._draws = self.multipliers.take(chosen, -1), self._draws[chosen]
+        given._table, given._guides = (
+            self._table.take(chosen, -1),
+            [own.take(chosen, -1) for own in self._guides],
+        )
         own = {name: a.take(chosen, -1) for name, a in self.lanes._asdict().items() if a.ndim > 1}
         given.lanes = self.lanes._replace(**own)
         return given
 
-    def terms(self, subject: int) -> SubjectTerms:
-        cohort = self.cohort
-        first, last = cohort.subject_starts[subject : subject + 2]
-        starts, block = cohort.starts[first : last + 1], cohort.block[first:last]
-        cells, sizes = slice(starts[0], starts[-1]), starts[1:] - starts[:-1]
-        residual = cohort.columns[cells] @ self.multipliers
+    def known_effects(self, subject: int) -> Floats | None:
+        """(the centre's effects, lanes), if the subject's centre is known."""
+        if (place := self.cohort.centres[subject]) < 0:
+            return None
+        return self.parameters.others["centre_effects"][self._draws, place].T
+
+    def subject(self, subject: int) -> Subject:
+        cohort, lanes = self.cohort, self.lanes
+        terms, log_jacobian = self._terms(cohort.measured, subject), 0.0
+        if not (integrated := cohort.integrated[subject]).all():
+            left_out = [
+                g for g, block in enumerate(cohort.model.layout.effect_blocks) if not integrated[block[0]]
+            ]
+            lanes = lanes._replace(heavy=np.setdiff1d(lanes.heavy, np.array(left_out, dtype=np.int64)))
+        if cohort.plain and not self._scaled:
+            return Subject(terms, lanes)
+        limited = self._terms(cohort.limited, subject)
+        if self._scaled:
+            sds = [self._sds(own, subject) for own in (cohort.measured, cohort.limited)]
+            members, log_jacobian = np.append(terms.member, limited.member), -np.log(sds[0]).sum(axis=0)
+            lanes = lanes._replace(
+                loading=lanes.loading[members] / np.vstack(sds), core_mean=lanes.core_mean[members]
+            )
+            terms, limited = self._divided(terms, sds[0], 0), self._divided(limited, sds[1], len(sds[0]))
+        observed = self._observed(subject)
+        if not (len(observed.z) or len(limited.block)):
+            return Subject(terms, lanes, log_jacobian=log_jacobian)
+        limits = Limits(self._with_repeats(limited), *self._patterns, self._table)
+        return Subject(terms, lanes, FurtherTerms(observed, limits), self._censored(limited), log_jacobian)
+
+    def _terms(self, cells: Cells, subject: int) -> SubjectTerms:
+        cohort, (terms, own) = self.cohort, cells.of(subject)
+        starts, block = cells.starts[terms.start : terms.stop + 1] - own.start, cells.block[terms]
+        sizes, member, z = starts[1:] - starts[:-1], cells.member[own], cells.z[own]
+        residual = cells.columns[own] @ self.multipliers
+        if (known := self.known_effects(subject)) is not None:
+            residual -= self.lanes.loading[member] * (z[:, cohort.model.layout.of_centre] @ known)
         counts = np.bincount(block, sizes, len(cohort.blocks)).astype(float)
         # The errors of the estimated terms add up, so a subject with more of them needs each to be finer.
         repeats = min(max(math.isqrt(np.count_nonzero(sizes > 1) // 2), 1), _MOST_REPEATS)
-        own = cohort.pattern[first:last], block, cohort.member[cells], cohort.z[cells]
-        return SubjectTerms(starts - starts[0], *own, residual, counts, repeats)
+        z = z.compress(cohort.integrated[subject], axis=1)
+        return SubjectTerms(starts, cells.pattern[terms], block, member, z, residual, counts, repeats)
 
+    def _with_repeats(self, limited: SubjectTerms) -> SubjectTerms:
+        estimated = np.count_nonzero(self._patterns[2][limited.pattern] > 1)
+        return limited._replace(repeats=min(1 + math.isqrt(4 * int(estimated)), 2 * _MOST_REPEATS))
 
-def _lanes(cohort: PanelTerms, parameters: Parameters) -> LaneParameters:
-    effects, residuals = parameters.effects, parameters.residuals
-    patterns = [
-        _pattern_matrices(_marginal(parameters, own), cohort.skewed[g], cohort.by_visit[g])
-        for g, own in cohort.patterns
-    ]
-    matrices = [
-        np.vstack([_last(pattern[j].reshape(len(pattern[j]), -1)) for pattern in patterns]) for j in range(4)
-    ]
-    df = _last(np.hstack([effects.df, residuals.df])[:, [block[0] for block in cohort.blocks]])
-    cdf = np.zeros((len(df), CDF_TERMS, df.shape[1]))
-    for g in np.flatnonzero(cohort.skewed & cohort.by_visit):
-        cdf[g] = _cdf_polynomial(df[g] + 1)
-    precision, core_precision, half_normal_slopes, half_normal_root = matrices
-    return LaneParameters(
-        first=np.cumsum([0, *(len(own) ** 2 for _, own in cohort.patterns[:-1])]),
-        precision=precision,
-        core_precision=core_precision,
-        half_normal_slopes=half_normal_slopes,
-        half_normal_root=half_normal_root,
-        log_constant=np.array([pattern[4] for pattern in patterns]),
-        core_mean=_last(np.hstack([effects.skew, residuals.skew])) * math.sqrt(2 / math.pi),
-        loading=_last(np.hstack([-np.ones(effects.skew.shape), parameters.loadings])),
-        df=df,
-        cdf=cdf,
-        skewed=cohort.skewed,
-        heavy=np.flatnonzero(cohort.heavy),
-        by_visit=cohort.by_visit,
-    )
+    def _sds(self, cells: Cells, subject: int) -> Floats:
+        """(cells, lanes) what multiplies each residual."""
+        own, layout, values = cells.of(subject)[1], self.cohort.model.layout, self.parameters.arrays
+        sds = np.ones((own.stop - own.start, len(self._draws)))
+        for k in layout.residuals.outcomes:
+            chosen = cells.member[own] == layout.n_effects + k
+            found = Scaling.of(self.cohort.panel, k, cells.row[own][chosen]).sd(values)
+            sds[chosen] = found[:, None] if found.ndim == 1 else found[self._draws].T
+        return sds
 
+    def _divided(self, terms: SubjectTerms, sds: Floats, first: int) -> SubjectTerms:
+        """Each cell becomes a member of its own, numbered from `first`."""
+        centres = self.multipliers[-len(self.lanes.loading) :][terms.member]
+        return terms._replace(
+            member=first + np.arange(len(sds)), residual=(terms.residual - centres) / sds + centres
+        )
 
-def _marginal(parameters: Parameters, members: Indices) -> Level:
-    """Dropping coordinates of this family leaves the same family, with the rest of its parameters."""
-    size = parameters.effects.skew.shape[-1]
-    level, own = parameters.effects, np.array(members)
-    if members[0] >= size:
-        level, own = parameters.residuals, own - size
-    return Level(level.scale[:, own[:, None], own], level.skew[:, own], level.df[:, own[0]])
+    def _observed(self, subject: int) -> LaneTerms:
+        """In the effects that are integrated."""
+        integrated, n = self.cohort.integrated[subject], len(self._draws)
+        if (own := self._observations.of(subject, self._draws)) is None:
+            shapes = (0, FIRST + 1, n), (0, 0), (0, int(integrated.sum()), n), (n,), (0, n)
+            return LaneTerms(np.zeros((0, n), dtype=np.int8), *(np.zeros(shape) for shape in shapes))
+        if (known := self.known_effects(subject)) is not None:
+            own.terms[:, BASE] += own.z @ (own.projection[:, self.cohort.model.layout.of_centre] * known).sum(
+                axis=1
+            )
+        return own._replace(projection=own.projection.compress(integrated, axis=1))
 
-
-def _pattern_matrices(level: Level, is_skewed: bool, by_visit: bool) -> tuple[np.ndarray, ...]:
-    """The four matrices of a pattern, in the order of `LaneParameters`, and its constant."""
-    size = level.skew.shape[1]
-    skews = np.eye(size) * level.skew[:, None]
-    total = level.scale + skews**2
-    precision = np.linalg.inv(total)
-    covariance = np.linalg.inv(np.eye(size) + skews @ np.linalg.inv(level.scale) @ skews)
-    sd = np.sqrt(covariance.diagonal(axis1=1, axis2=2))[..., None]
-    constant = (
-        is_skewed * size * math.log(2) - (np.linalg.slogdet(total)[1] + size * math.log(2 * math.pi)) / 2
-    )
-    if by_visit:
-        half, shape = level.df / 2, (level.df + size) / 2
-        constant += gammaln(shape) - gammaln(half) - size / 2 * np.log(half)
-        if is_skewed and size > 1:  # what the importance ratio of the visit's weight leaves out
-            mode = shape - 1 / 3
-            constant += (shape - 0.5) * np.log(mode) - mode - gammaln(shape) + math.log(2 * math.pi) / 2
-    half_normal_root = np.linalg.cholesky(covariance) / sd
-    return (
-        precision,
-        np.linalg.inv(core_covariance(level)),
-        skews @ precision / sd,
-        half_normal_root,
-        constant,
-    )
-
-
-def _last(values: Floats) -> Floats:
-    return np.ascontiguousarray(values.T, dtype=float)
-
-
-def _cdf_polynomial(df: Floats) -> Floats:
-    """Student's distribution function as a polynomial for each lane, so that a loop over the lanes vectorises.
-
-    With n degrees of freedom and s = |t| / root(n + t^2), T(-|t|) = (1 - s^2)^(n / 2) F(s) / 2 F(0), where F(s) is the
-    hypergeometric 2F1(n, 1; n / 2 + 1; (1 - s) / 2). With the knee c = 4 / root(n), (s + c) F(s) is close to a
-    polynomial in 2 (1 + c) s / (s + c) - 1. Gives (CDF_TERMS, lanes), from the highest power down.
-    """
-    nodes, knee = np.polynomial.chebyshev.chebpts1(CDF_TERMS), 4 / np.sqrt(df)
-    share = (nodes[:, None] + 1) / (2 * (1 + knee))
-    sines = knee * share / (1 - share)
-    series = _hypergeometric(df, np.vstack([np.zeros(len(df)), sines]))
-    return np.linalg.solve(np.vander(nodes), (sines + knee) * series[1:] / (2 * series[0]))
-
-
-def _hypergeometric(df: Floats, sines: Floats) -> Floats:
-    """By its series, since SciPy's hyp2f1 gives NaN here from some thousands of degrees of freedom."""
-    argument, term, total, j = (1 - sines) / 2, np.ones(sines.shape), np.ones(sines.shape), 0
-    while term.max() > 1e-12:
-        term *= argument * ((df + j) / (df / 2 + 1 + j))
-        total += term
-        j += 1
-    return total
+    def _censored(self, limited: SubjectTerms) -> CensoredGuides:
+        guides = [self._guides[pattern] for pattern in limited.pattern]
+        term = np.repeat(np.arange(len(guides)), [len(own) for own in guides])
+        return CensoredGuides(limited.block[term], term, [weights for own in guides for weights in own])

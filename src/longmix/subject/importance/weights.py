@@ -6,34 +6,55 @@ from numpy.random import Generator
 from longmix.numerics.arrays import Floats
 from longmix.numerics.jit import kernel
 from longmix.numerics.special import exp, log
-from longmix.numerics.vectors import scaled
+from longmix.numerics.vectors import add, scaled
 from longmix.subject.importance.approximation import unstandardise
-from longmix.subject.importance.densities import add_density, term_values
+from longmix.subject.importance.densities import add_density, add_limit, term_values
 from longmix.subject.importance.records import (
+    FurtherTerms,
     GaussianApproximation,
     LaneParameters,
     LogisticMixture,
     SubjectTerms,
 )
+from longmix.subject.lane_terms import log_density
 
 
 @kernel
 def log_joint(
-    gaussian: GaussianApproximation, terms: SubjectTerms, lanes: LaneParameters, point: Floats, rng: Generator
+    gaussian: GaussianApproximation,
+    terms: SubjectTerms,
+    lanes: LaneParameters,
+    further: FurtherTerms | None,
+    point: Floats,
+    rng: Generator,
 ) -> Floats:
     """(lanes,) a log density whose integral over the standardised coordinates is the subject's likelihood."""
     effects, roots, total = unstandardise(gaussian, lanes, point)
     distances = np.zeros(roots.shape)
     for t in range(len(terms.pattern)):
-        block, x = terms.block[t], term_values(terms, lanes, t, effects)
-        for a in range(0 if lanes.by_visit[block] else len(x)):
-            for s in range(len(total)):
-                x[a, s] *= roots[block, s]
+        block, x = terms.block[t], _at_weight_one(terms, lanes, t, effects, roots)
         distance, robust_weights = add_density(total, terms, lanes, t, x, rng), gaussian.robust_weights[t]
         for s in range(len(total) if lanes.by_visit[block] else 0):
             distances[block, s] += robust_weights * distance[s]
     _add_weights(total, gaussian, terms, lanes, point, roots, distances)
+    if further is not None:
+        limits = further.limits
+        add(total, log_density(further.observed, effects), 1.0)
+        for t in range(len(limits.terms.pattern)):
+            add_limit(total, limits, lanes, t, _at_weight_one(limits.terms, lanes, t, effects, roots), rng)
     return total
+
+
+@kernel
+def _at_weight_one(
+    terms: SubjectTerms, lanes: LaneParameters, t: int, effects: Floats, roots: Floats
+) -> Floats:
+    """The x of term t, times the root of its block's weight if that is shared."""
+    block, x = terms.block[t], term_values(terms, lanes, t, effects)
+    for a in range(0 if lanes.by_visit[block] else len(x)):
+        for s in range(x.shape[1]):
+            x[a, s] *= roots[block, s]
+    return x
 
 
 @kernel
@@ -67,6 +88,7 @@ def lattice_log_weights(
     gaussian: GaussianApproximation,
     terms: SubjectTerms,
     lanes: LaneParameters,
+    further: FurtherTerms | None,
     mixture: LogisticMixture,
     shifts: Floats,
     offsets: Floats,
@@ -76,7 +98,10 @@ def lattice_log_weights(
     out = np.empty((len(offsets), shifts.shape[1]))
     for m in range(len(offsets)):
         point = propose(mixture, shifts, offsets[m])
-        target, proposed = log_joint(gaussian, terms, lanes, point, rng), log_densities(mixture, point)[-1]
+        target, proposed = (
+            log_joint(gaussian, terms, lanes, further, point, rng),
+            log_densities(mixture, point)[-1],
+        )
         for s in range(len(target)):
             out[m, s] = target[s] - proposed[s]
     return out
