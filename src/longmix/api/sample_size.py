@@ -9,6 +9,7 @@ from longmix.api.result import Result, announce
 from longmix.api.simulate import scenario_of
 from longmix.errors import ModelError, listed, require_choice
 from longmix.likelihood.inference import METHODS
+from longmix.results.estimate import Unconverged
 from longmix.studies.dropout.request import doubtful_reference, flag
 from longmix.studies.events.stated import Statement
 from longmix.studies.runner import RUNNING, Runner, Running
@@ -124,7 +125,7 @@ def sample_size(
         pilot = Pilot.stated(protocol) if source is None else Pilot.fitted(source.estimate, protocol)
         trial, engine = Trial.of(pilot, protocol, events), dict(pilot.engine)
         if source is not None:
-            doubts = () if source.estimate.converged else source.warnings[:1]
+            doubts = () if source.estimate.converged else tuple(map(Unconverged, source.warnings[:1]))
             announce(doubtful_reference(pilot.design, pilot.arms.name) if reference is None else ())
             announce((_NO_DROPOUT,) * (visits is not None and dropout is None and event is None))
     elif events.given:

@@ -47,6 +47,7 @@ def fit_generalised(
         inference=infer(solution, "wald" if problem.design.centre else chosen or "wald"),
         integration=integration,
         unbounded=solution.unbounded if len(solution.unbounded) else None,
+        overdispersion=ratios,
         solution=solution,
     )
     if problem.design.centre:
@@ -134,17 +135,20 @@ def _overdispersed(problem: Problem, ratios: dict[int, float], inference: str | 
         family = problem.model.families[k].name
         wider = [f'family="{own.name}"' for own in FAMILIES.values() if own.limit == family]
         ways = listed([*wider, 'inference="robust"'], word="or")
-        outcome = (
-            f", so standard errors may be too small. Use {ways}."
-            if inference == "wald"
-            else ". Model-based standard errors would be too small, so these are robust ones."
-            + "".join(f" To model the extra variance, use {way}." for way in wider)
-        )
         said.append(
-            f"{problem.names[k]} is overdispersed: within subjects its variance is {ratio:.1f} times what {family} "
-            f"allows{outcome}"
+            f"{too_variable(problem, k, ratio)}, so standard errors may be too small. Use {ways}."
+            if inference == "wald"
+            else f"{too_variable(problem, k, ratio)}. Model-based standard errors would be too small, so these are "
+            "robust ones." + "".join(f" To model the extra variance, use {way}." for way in wider)
         )
     return tuple(said)
+
+
+def too_variable(problem: Problem, k: int, ratio: float) -> str:
+    return (
+        f"{problem.names[k]} is overdispersed: within subjects its variance is {ratio:.1f} times what "
+        f"{problem.model.families[k].name} allows"
+    )
 
 
 def _at_limit(problem: Problem, solution: Solution) -> tuple[str, ...]:

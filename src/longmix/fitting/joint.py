@@ -7,7 +7,7 @@ import numpy as np
 
 from longmix.design.events.hazards import survival_of
 from longmix.errors import ModelError, listed
-from longmix.fitting.generalised import require_order
+from longmix.fitting.generalised import require_order, too_variable
 from longmix.fitting.zeros import infinite_zeros, no_zeros
 from longmix.likelihood.inference import Wald
 from longmix.likelihood.joint.solver import Joint
@@ -72,13 +72,13 @@ def fit_joint(problem: Problem, markers: LikelihoodEstimate, quadrature: int | N
     integration = Integration(
         order, Rule(finest.dimensions, finest.points, finest.kind), error if order is None else None
     )
-    dispersed = tuple(text for text in markers.warnings if "overdispersed" in text)
+    dispersed = (too_variable(problem, *own) for own in markers.overdispersion.items())
     return LikelihoodEstimate(
         **problem.parts(
             warnings=(
                 *_unsettled(integration),
                 *_undetermined_curves(problem),
-                *(text.split(" Use ")[0] for text in dispersed),
+                *(f"{text}, so standard errors may be too small." for text in dispersed),
                 *infinite_zeros(problem, solution),
             ),
             notes=no_zeros(problem, solution),

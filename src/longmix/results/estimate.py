@@ -233,6 +233,10 @@ class Estimate(Problem, ABC):
         return pd.DataFrame({name: np.where(estimable, values, np.nan) for name, values in columns.items()})
 
 
+class Unconverged(str):
+    """A warning that an estimate did not converge. Its type tells so, whatever its words."""
+
+
 def says_not_converged(warnings: Iterable[str]) -> bool:
     """Of a study, a validation or a scenario, which keeps its estimates' warnings but may not keep the estimates."""
-    return any("NOT converge" in text for text in warnings)
+    return any(isinstance(text, Unconverged) for text in warnings)

@@ -63,6 +63,8 @@ class LikelihoodEstimate(Estimate):
     # (directions, coefficients) along which separation leaves no finite estimate
     unbounded: Floats | None = None
     alone: Floats | None = None  # beside an event: (estimate and se, coefficients) from the markers alone
+    # By outcome, how many times its family's variance it has, where that is too much. Never saved.
+    overdispersion: dict[int, float] = field(default_factory=dict)
     saved_unseen: Floats | None = None  # of a loaded model
     saved_centres: KnownCentres | None = None  # of one that was loaded without its rows
     solution: Refitter | None = field(default=None, repr=False)  # the engine's summaries; never saved

@@ -18,7 +18,7 @@ from longmix.model.parameters import Model, Parameters
 from longmix.model.skew_t import as_normal
 from longmix.numerics.arrays import Floats
 from longmix.results.centres import KnownCentres
-from longmix.results.estimate import Estimate, Problem
+from longmix.results.estimate import Estimate, Problem, Unconverged
 from longmix.results.variances import variance_labels, variance_values
 
 NOT_CONVERGED = "The chains have NOT converged, so do not rely on these numbers."
@@ -215,7 +215,7 @@ class PosteriorEstimate(Estimate):
         evidence = (
             f"{figures} Affected: {names}." if np.isfinite(worst) else "There are too few draws to judge."
         )
-        return f"{NOT_CONVERGED} {evidence} {advice}"
+        return Unconverged(f"{NOT_CONVERGED} {evidence} {advice}")
 
 
 def distribution_options(model: Model) -> dict[str, Any]:

@@ -52,7 +52,7 @@ def write_problem(problem: Estimate, screened: bool) -> tuple[SavedProblem, Arra
             unmeasured_fingerprint=problem.unmeasured_fingerprint,
         ),
         notes=problem.notes,
-        warnings=problem.warnings,
+        warnings=tuple(map(str, problem.warnings)),
     )
     return saved, {
         "columns/estimable": problem.aliasing.kept,

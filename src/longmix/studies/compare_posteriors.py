@@ -14,8 +14,8 @@ from longmix.model.parameters import DISTRIBUTIONS
 from longmix.results import posterior_tables as tables
 from longmix.results.criteria import DRAWS, MEANING, Criteria, criteria
 from longmix.results.document import Document, Section
-from longmix.results.estimate import Problem
-from longmix.results.posterior import NOT_CONVERGED, PosteriorEstimate, distribution_options
+from longmix.results.estimate import Problem, Unconverged
+from longmix.results.posterior import PosteriorEstimate, distribution_options
 from longmix.studies.cells import by_model, with_se
 from longmix.studies.compare import hazard_sections
 from longmix.studies.ranking import Ranking, differing_links, require_same_values, said_once, stacked
@@ -81,7 +81,7 @@ def _by_subject(judged: Criteria) -> pd.Series:
 
 def _warnings(estimates: Mapping[str, PosteriorEstimate], judged: Mapping[str, Criteria]) -> tuple[str, ...]:
     said = said_once({name: (*own.warnings, *judged[name].warnings) for name, own in estimates.items()})
-    return tuple(sorted(said, key=lambda text: NOT_CONVERGED not in text))
+    return tuple(sorted(said, key=lambda text: not isinstance(text, Unconverged)))
 
 
 def _ranking_sections(table: pd.DataFrame) -> list[Section]:

@@ -80,7 +80,10 @@ def said_once(warnings: Mapping[str, Iterable[str]]) -> list[str]:
     for name, texts in warnings.items():
         for text in dict.fromkeys(texts):
             models.setdefault(text, []).append(name)
-    return [text if len(own) == len(warnings) else f"{listed(own)}: {text}" for text, own in models.items()]
+    return [
+        text if len(own) == len(warnings) else type(text)(f"{listed(own)}: {text}")
+        for text, own in models.items()
+    ]
 
 
 def differing_links(estimates: Mapping[str, Estimate], outcome: str) -> tuple[str, ...]:

@@ -18,7 +18,7 @@ from longmix.model.families import Ordinal
 from longmix.numerics.arrays import Floats, Ints
 from longmix.results.assumptions.verdicts import FEWEST
 from longmix.results.calls import Call
-from longmix.results.estimate import Estimate
+from longmix.results.estimate import Estimate, Unconverged
 from longmix.results.forecast import DRAWS, visits
 from longmix.results.forecast.held_out import HeldOut, Measured
 from longmix.results.forecast.sampled import Simulation
@@ -190,7 +190,9 @@ def fold_warnings(ledger: Ledger) -> Iterator[str]:
         reason = next(iter(ledger.failures.values()))
         yield f"{len(ledger.failures)} of {folds} folds could not be fitted, and their subjects are left out. {reason}"
     if unsettled := np.count_nonzero(ledger.values[:, 0] == 0):
-        yield f"The model did NOT converge in {unsettled} of {folds} folds. Their forecasts are scored all the same."
+        yield Unconverged(
+            f"The model did NOT converge in {unsettled} of {folds} folds. Their forecasts are scored all the same."
+        )
 
 
 def _window(data: Dataset, time: str, start: Any, horizon: Any) -> tuple[float, float, dict[str, Any]]:
