@@ -10,8 +10,11 @@ from longmix.api.options import require_known
 from longmix.api.result import Result, announce
 from longmix.api.simulate import scenario_of
 from longmix.design.build import build
+from longmix.design.formula import parse
+from longmix.design.responses import resolve_families
 from longmix.errors import ModelError
-from longmix.model.specification import OPTIONS, split_options
+from longmix.model.families import FAMILIES
+from longmix.model.specification import OPTIONS, formula_texts, split_options
 from longmix.results.calls import DATA, Call, Name
 from longmix.studies import performance, ratio, structures
 from longmix.studies import study as simulation
@@ -103,18 +106,18 @@ def study_distributions(
     `sampling` holds options of `sample` for all four, such as {"priors": "paper", "target_ess": 100}.
     """
     require_known(study_distributions, running, RUNNING)
-    from longmix.studies.compare_posteriors import PAPER_MODELS
+    from longmix.studies.compare_posteriors import rival_distributions
 
     sampling = {} if sampling is None else sampling
     if not isinstance(sampling, Mapping) or sampling.keys() & {"effects", "residuals"}:
         raise ModelError("sampling takes a dict of the options of sample, but for effects and residuals.")
-    models = {
-        name: {"effects": effects, "residuals": residuals, "tails": "subject", **sampling}
-        for name, (effects, residuals) in PAPER_MODELS.items()
-    }
-    result = simulation.study(
-        scenario_of(source), subjects, replicates, models, None, seed, Runner(**running)
+    scenario = scenario_of(source)
+    families = resolve_families(
+        parse(formula_texts(scenario.formula)), scenario.options.get("family", "gaussian")
     )
+    rivals = rival_distributions(any(FAMILIES[name].normal for name in families))
+    models = {name: {**own, "tails": "subject", **sampling} for name, own in rivals.items()}
+    result = simulation.study(scenario, subjects, replicates, models, None, seed, Runner(**running))
     announce(result.warnings)
     options = {"replicates": replicates, "sampling": sampling or None}
     return _from_source(result, "longmix.study_distributions", source, subjects=subjects, **options)

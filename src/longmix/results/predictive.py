@@ -25,6 +25,7 @@ REPLICATES = 200
 COLUMNS = ["observed", "replicated", "lower", "upper", "share_above"]
 SHAPES = ("skewness", "kurtosis")
 _LARGEST = 1e300
+_FEWEST = 5  # subjects in a group whose mean a statistic tells of, since a saved file holds it
 
 
 class _Statistic(NamedTuple):
@@ -71,7 +72,7 @@ def _statistics(problem: Problem, k: int) -> Iterator[_Statistic]:
     if above:
         yield _Statistic("values", "share above a limit", lambda own: np.mean(own.sides > 0))
     if outcome.centre_terms:
-        yield _Statistic("values", "sd between centres", lambda own: own.means(own.rule.centre).std())
+        yield _Statistic("values", "sd between centres", _Cohort.between_centres)
     for c, event in enumerate(problem.design.events, 1):
         yield _Statistic("last values", f"gap before {event.name}", partial(_Cohort.gap, cause=c))
 
@@ -201,7 +202,11 @@ class _Cohort:
         rule = self.rule
         last = (self._gaps * rule.sd)[np.append(rule.starts[1:], len(rule.rows)) - 1]
         had = rule.estimate.data.follow_up.cause[rule.subjects] == cause
-        return last[had].mean() - last[~had].mean() if had.any() and not had.all() else np.nan
+        return last[had].mean() - last[~had].mean() if min(had.sum(), (~had).sum()) >= _FEWEST else np.nan
+
+    def between_centres(self) -> float:
+        large = np.bincount(self.rule.centre[self.rule.starts]) >= _FEWEST
+        return self.means(self.rule.centre)[large].std() if large.sum() > 1 else np.nan
 
     def means(self, group: Ints) -> Floats:
         return np.bincount(group, self._gaps * self.rule.sd) / np.bincount(group)

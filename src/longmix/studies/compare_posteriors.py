@@ -38,17 +38,18 @@ _TAILS = {
 _SHAPES = [f"{level}_{kind}" for level in ("residual", "effect") for kind in ("scale", "skew", "df")]
 
 
+def rival_distributions(normal: bool) -> dict[str, dict[str, Any]]:
+    """The options of the paper's four models; or, with no `normal` outcome, of the effects' four distributions."""
+    if not normal:
+        return {f"{own} effects": {"effects": own} for own in DISTRIBUTIONS}
+    return {name: {"effects": effects, "residuals": own} for name, (effects, own) in PAPER_MODELS.items()}
+
+
 def rank_distributions(problem: Problem, **options: Any) -> Ranking:
-    """The paper's four models; or, with no normal outcome, the four distributions of the effects."""
     if "effects" in options or "residuals" in options:
         raise ModelError("The four models have their own effects and residuals, so neither can be given.")
-    models: Mapping[str, tuple[str, Any]] = PAPER_MODELS
-    if not problem.model.layout.residuals.blocks:
-        models = {f"{own} effects": (own, None) for own in DISTRIBUTIONS}
-    estimates = {
-        name: estimate_posterior(problem, effects=effects, residuals=residuals, **options)
-        for name, (effects, residuals) in models.items()
-    }
+    models = rival_distributions(bool(problem.model.layout.residuals.blocks))
+    estimates = {name: estimate_posterior(problem, **own, **options) for name, own in models.items()}
     return rank_posteriors(estimates)
 
 

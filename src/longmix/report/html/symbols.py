@@ -42,7 +42,7 @@ def equations(problem: Problem) -> Equations:
             line for k in range(len(problem.names)) for line in _serial(problem, k, str(k + 1) * several)
         ]
     if model.layout.residuals.blocks:
-        weights = problem.design.specification.weights
+        weights = problem.design.specification.weights if model.residuals == "normal" else None
         matrix = _symbol("R") + (" / " + _code(weights) + Markup("<sub>ij</sub>") if weights else "")
         lines.append(_level("e", "ij", model.residuals, matrix, "ij" if model.tails == "visit" else "i"))
     return Equations((*lines, *_hazards(problem)), Markup(" ").join(_legend(problem)))
@@ -74,8 +74,7 @@ def _outcome(problem: Problem, k: int, tag: str) -> list[Markup]:
         *_fixed(outcome, formula, tag)[family.ordinal :],
         *_random(problem, k, tag),
         *(_process(term, tag, "j") for term in formula.right.serial if not term.replaces_residual),
-        *[_symbol("s", index) + " " + _symbol("e", index) if _spread(problem, k) else _symbol("e", index)]
-        * family.normal,
+        *[_residual(problem, k, index)] * family.normal,
     ]
     total = Markup(" + ").join(Markup("<span>{}</span>").format(part) for part in parts)
     if family.ordinal:
@@ -93,6 +92,14 @@ def _outcome(problem: Problem, k: int, tag: str) -> list[Markup]:
     )
     zeros = Markup("logit {} = {}").format(share, Markup(" + ").join(odds))
     return [around + Markup("; or an extra zero, with probability {}").format(share), line, zeros]
+
+
+def _residual(problem: Problem, k: int, index: str) -> Markup:
+    """A weight divides a normal residual's variance. Any other it scales whole, with its skew."""
+    residual, weights = _symbol("e", index), problem.design.specification.weights
+    if weights and problem.model.residuals != "normal":
+        residual += Markup(" / √{}<sub>ij</sub>").format(_code(weights))
+    return _symbol("s", index) + " " + residual if _spread(problem, k) else residual
 
 
 def _around(y: Markup, family: Family, formula: Formula, index: str, tag: str) -> Markup:
@@ -224,7 +231,7 @@ def _legend(problem: Problem) -> list[Markup]:
         "A term marked <sup>T</sup> has several columns, each with a coefficient.": any(
             len(places) > 1 for outcome in problem.design.outcomes for places in outcome.terms.values()
         ),
-        "<var>h</var> is a baseline hazard, and <var>ψ</var> a log hazard ratio.": problem.design.events,
+        "<var>h</var>(<var>t</var>) is a baseline hazard, and <var>ψ</var> a log hazard ratio.": problem.design.events,
         "<var>l</var> is any level but the highest.": any(family.ordinal for family in model.families),
         "<var>λ</var> is an outcome's loading on the shared effects.": layout.scaled,
         "<var>G</var> is zero between the blocks of effects that are independent.": len(layout.effect_blocks)
@@ -235,6 +242,9 @@ def _legend(problem: Problem) -> list[Markup]:
         ),
         "<var>&nu;</var> is the degrees of freedom. Each independent block has its own weight <var>w</var>.": (
             heavy(model.effects) or heavy(model.residuals)
+        ),
+        "A centre's effects have their own such variables, which its subjects share.": (
+            layout.centre_effects and model.effects != "normal"
         ),
     }
     return [Markup(text) for text, needed in texts.items() if needed]
