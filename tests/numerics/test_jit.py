@@ -1,5 +1,6 @@
 """Each thing that longmix takes from numba's internals has a test here, of what it is for."""
 
+import gc
 import importlib.util
 import os
 import signal
@@ -11,6 +12,7 @@ import threading
 import numba
 import numpy as np
 import pytest
+from numba.core import caching
 
 from longmix.numerics.jit import kernel
 
@@ -99,8 +101,31 @@ def test_our_arrays_start_on_a_cache_line_and_those_of_others_are_left_alone():
 
 
 def test_code_that_numba_compiles_for_others_can_call_a_kernel():
-    double = kernel(lambda x: 2 * x)
-    assert numba.njit(lambda x: double(x) + 1)(3) == 7
+    ones = kernel(lambda n: np.ones(n))
+    double = kernel(lambda x: 2 * x * ones(3))
+    theirs = numba.njit(lambda x: double(x).sum() + ones(1)[0])
+    assert theirs(3) == 19
+    assert list(double(1)) == [2, 2, 2]
+
+
+def test_a_callee_is_compiled_once_for_all_constants_and_has_no_machine_code_of_its_own():
+    inner = kernel(lambda x, k: x * k)
+    assert kernel(lambda x: inner(x, 2) + inner(x, k=3))(1.0) == 5
+    (compiled,) = inner._callee.overloads.values()
+    assert not compiled.codegen._engine.is_symbol_defined(compiled.fndesc.llvm_cpython_wrapper_name)
+    assert not compiled.library._built
+    assert inner(2.0, 4) == 8
+    assert len(inner._callee.overloads) == 1
+
+
+@pytest.mark.parametrize("collecting", [True, False])
+def test_the_garbage_collector_is_left_as_it_was(collecting):
+    (gc.enable if collecting else gc.disable)()
+    try:
+        kernel(lambda x: x + 1)(1)
+        assert gc.isenabled() == collecting
+    finally:
+        gc.enable()
 
 
 @pytest.fixture
@@ -130,11 +155,10 @@ def _zero_the_middle(content):
     return content[:third] + bytes(64) + content[third + 64 :]
 
 
-@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
 @pytest.mark.parametrize("damage", [lambda _: b"", lambda whole: whole[: len(whole) // 2], _zero_the_middle])
-def test_a_damaged_cache_is_compiled_again_and_mended(fresh, tmp_path, suffix, damage):
+def test_a_damaged_cache_is_compiled_again_and_mended(fresh, tmp_path, damage):
     fresh()(1.0)
-    (file,) = tmp_path.rglob(f"*.{suffix}")
+    (file,) = tmp_path.rglob("*.nbc")
     file.write_bytes(damage(file.read_bytes()))
     for hits in (0, 1):
         scaled = fresh()
@@ -144,15 +168,70 @@ def test_a_damaged_cache_is_compiled_again_and_mended(fresh, tmp_path, suffix, d
 
 def test_code_that_was_saved_for_other_types_is_not_run(fresh, tmp_path):
     scaled = fresh()
-    scaled(1), scaled(1.0)
-    for_integers, for_floats = sorted(tmp_path.rglob("*.nbc"))
+    scaled(1)
+    (for_integers,) = tmp_path.rglob("*.nbc")
+    scaled(1.0)
+    (for_floats,) = set(tmp_path.rglob("*.nbc")) - {for_integers}
     for_floats.write_bytes(for_integers.read_bytes())
     assert fresh()(0.5) == 1.5
 
 
 def test_a_cache_that_cannot_be_written_costs_only_time(fresh, tmp_path):
     fresh()(1.0)
-    for file in list(tmp_path.rglob("*.nb?")):
+    for file in list(tmp_path.rglob("*.nbc")):
         file.unlink()
         file.mkdir()
     assert fresh()(2.0) == 6.0
+
+
+def test_a_folder_that_only_another_user_can_write_is_still_read(fresh, tmp_path, monkeypatch):
+    def refuse(locator):
+        raise PermissionError
+
+    fresh()(1.0)
+    shared = set(tmp_path.rglob("*.nbc"))
+    monkeypatch.setattr(caching.InTreeCacheLocator, "ensure_cache_path", refuse)
+    monkeypatch.setattr(caching.UserWideCacheLocator, "get_cache_path", lambda _: str(tmp_path / "home"))
+    for hits in (1, 2):
+        scaled = fresh()
+        assert (scaled(2.0), scaled(2)) == (6.0, 6)
+        assert scaled.stats.cache_hits.total() == hits
+    assert [file.parent.name for file in set(tmp_path.rglob("*.nbc")) - shared] == ["home"]
+
+
+CALLERS = """
+import sys
+from typing import NamedTuple
+import numpy as np
+from longmix.numerics.jit import kernel
+
+class Sum(NamedTuple):
+    total: float
+    values: np.ndarray
+
+@kernel
+def summed(values):
+    total = 0.0
+    for i in range(len(values)):
+        total += values[i] / 3
+    return Sum(total, values[1:])
+
+@kernel
+def fixed_length(values):
+    return summed(values[:37]).total
+
+values = np.random.default_rng(1).normal(size=1001)
+calls = {"inner": lambda: summed(values).total, "outer": lambda: fixed_length(values)}
+print(sorted((name, calls[name]().hex()) for name in sys.argv[1:]))
+"""
+
+
+def test_the_digits_are_the_same_whatever_was_compiled_or_loaded_first(tmp_path):
+    def run(cache, *order):
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / cache)}
+        return subprocess.check_output([sys.executable, script, *order], env=environment)
+
+    (script := tmp_path / "callers.py").write_text(CALLERS)
+    cold = run("a", "outer", "inner")
+    run("b", "inner")
+    assert run("a", "outer", "inner") == run("a", "inner", "outer") == run("b", "outer", "inner") == cold

@@ -1,51 +1,107 @@
 """The one way that longmix compiles a function."""
 
+import gc
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
-from functools import partial
-from typing import Any, TypeVar
+from contextlib import contextmanager
+from functools import cached_property, partial
+from typing import Any, TypeVar, cast
 
-from numba import njit
-from numba.core import cpu
+from numba import config, types
+from numba.core.codegen import JITCPUCodegen
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.cpu import CPUContext
+from numba.core.registry import CPUDispatcher
 
 from longmix.numerics.kernel_cache import KernelCache
-from longmix.numerics.wrapper import InterruptibleWrapper
+from longmix.numerics.linking import DeferredLibrary, deferred_executable
+from longmix.numerics.lowering import KernelCompiler
+from longmix.numerics.wrapper import callable_from_python
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# These let sums vectorise. The flags that assume no NaN or infinity stay off: kernels use both.
-_FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {
+    "nopython": True,
+    "error_model": "numpy",
+    # These let sums vectorise. The flags that assume no NaN or infinity stay off: kernels use both.
+    "fastmath": {"reassoc", "contract", "nsz", "arcp"},
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+}
 # New arrays start on a cache line, not on numba's 32 bytes: a vector that straddles two takes half as long again.
 _ALIGNMENT = 64
 
 _this_thread = threading.local()
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, **options: Any) -> Function:
     """Compile on first call, release the GIL, and keep the machine code on disk."""
-    compiled: Any = njit(fastmath=_FAST_MATH, **_OPTIONS)(function)
-    if compiled is not function:  # as it is under NUMBA_DISABLE_JIT
-        compiled.compile = partial(_compile, compiled.compile)
-        with suppress(RuntimeError):  # no writable folder: compile in each process
-            compiled._cache = KernelCache(function)
-    return compiled
+    return function if config.DISABLE_JIT else cast(Function, _Kernel(function, {}, _OPTIONS | options))
 
 
-def _compile(numba_compile: Callable[[Any], Any], signature: Any) -> Any:
-    if threading.current_thread() is threading.main_thread() and not global_compiler_lock.is_locked():
-        return _out_of_reach_of_signals(partial(_compile, numba_compile, signature))
-    with (
-        global_compiler_lock,  # so nobody else's code is compiled with these two changes
-        _replaced(cpu, "PyCallWrapper", InterruptibleWrapper),
-        _replaced(cpu.CPUContext, "get_preferred_array_alignment", lambda context, kind: _ALIGNMENT),
-    ):
+def inlined(function: Function) -> Function:
+    """A kernel that is always copied into its callers."""
+    return kernel(function, forceinline=True)
+
+
+class _Kernel(CPUDispatcher):
+    """A kernel as Python calls it."""
+
+    def __init__(
+        self, function: Callable[..., Any], local_types: dict[str, Any], options: dict[str, Any]
+    ) -> None:
+        super().__init__(function, local_types, options)
+        self._cache = KernelCache(function)
+        self._compiler.compile = self._build
+
+    @cached_property
+    def _callee(self) -> "_Callee":
+        return _Callee(self.py_func, targetoptions=self.targetoptions, pipeline_class=KernelCompiler)
+
+    @property
+    def _numba_type_(self) -> Any:
+        return types.Dispatcher(self._callee)
+
+    def compile(self, signature: Any) -> Any:
+        return _out_of_reach_of_signals(partial(super().compile, signature))
+
+    def _build(self, arguments: tuple[Any, ...], _: Any) -> Any:
+        with _our_compiler():
+            self._callee.compile(arguments)
+            return callable_from_python(self._callee.overloads[arguments])
+
+
+class _Callee(CPUDispatcher):
+    """A kernel as compiled code calls it. It has no machine code of its own."""
+
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        """A constant is passed like any other number. Numba would compile the kernel again for each."""
+        plain = {name: types.unliteral(kind) for name, kind in dict(kws).items()}
+        return super().get_call_template(tuple(map(types.unliteral, args)), plain)
+
+    def compile(self, signature: Any) -> Any:
         if getattr(_this_thread, "abandoned", None):
             raise KeyboardInterrupt
-        return numba_compile(signature)
+        with _our_compiler():
+            return super().compile(signature)
+
+
+@contextmanager
+def _our_compiler() -> Iterator[None]:
+    with (
+        global_compiler_lock,  # so nobody else's code is compiled with these changes
+        _replaced(JITCPUCodegen, "_library_class", DeferredLibrary),
+        _replaced(CPUContext, "get_executable", deferred_executable),
+        _replaced(CPUContext, "get_preferred_array_alignment", lambda context, kind: _ALIGNMENT),
+    ):
+        collecting = gc.isenabled()
+        gc.disable()  # searching the compiler's many objects for garbage would take a seventh of the time
+        try:
+            yield
+        finally:
+            if collecting:
+                gc.enable()
 
 
 def _out_of_reach_of_signals(compile_kernel: Callable[[], Any]) -> Any:
@@ -53,6 +109,8 @@ def _out_of_reach_of_signals(compile_kernel: Callable[[], Any]) -> Any:
 
     In the main thread, Ctrl-C would wait for LLVM, be lost in its callbacks, or leave numba's tables half filled.
     """
+    if threading.current_thread() is not threading.main_thread() or global_compiler_lock.is_locked():
+        return compile_kernel()
     abandoned: list[bool] = []
     pool = ThreadPoolExecutor(1, __name__, partial(setattr, _this_thread, "abandoned", abandoned))
     try:

@@ -4,65 +4,81 @@ import hashlib
 import pickle
 import re
 import sys
+import uuid
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from numba.core.caching import FunctionCache, IndexDataCacheFile
+import numba
+from numba.core import caching
+from numba.core.compiler import CompileResult
 from numba.core.serialize import dumps
 
 _ROOT = Path(__file__).parents[2]
 _IMPORT = re.compile(r"^from (longmix[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
-class KernelCache(FunctionCache):
-    """Numba's cache watches one file. This one also watches the modules that the file imports."""
+class KernelCache(caching.NullCache):
+    """One file for each signature and processor, with a checksum and the fingerprint of its source.
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        stamp = _fingerprint(Path(function.__code__.co_filename))
-        self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, stamp)
-
-    def load_overload(self, sig: object, target_context: object) -> object:
-        found = super().load_overload(sig, target_context)
-        if found is None:
-            _announce_compiling()
-        return found
-
-    def save_overload(self, sig: object, data: object) -> None:
-        with suppress(OSError):
-            super().save_overload(sig, data)
-
-
-class _CheckedFiles(IndexDataCacheFile):
-    """Each entry says what it was compiled from, and has a checksum.
-
-    Numba's index alone can point to the wrong code: after a kill between its two writes, or when two processes
-    save at once.
+    Numba's cache watches one source file and not its imports, ignores a folder that it cannot write, and has an
+    index, which processes that save at once can leave pointing to the wrong code.
     """
 
-    def __init__(self, folder: str, name: str, stamp: str) -> None:
-        super().__init__(folder, name, stamp)
-        self.stamp = stamp
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function, self._source = function, Path(function.__code__.co_filename)
+        self._stamp = self._source.is_file() and _fingerprint(self._source)  # now, before anyone edits it
 
-    def save(self, key: object, data: object) -> None:
-        entry = dumps((self.stamp, key, data))
-        super().save(key, (zlib.crc32(entry), entry))
-
-    def load(self, key: object) -> object:
-        try:
-            checksum, entry = super().load(key) or (None, b"")
-            if checksum != zlib.crc32(entry):
-                return None
-            stamp, saved_key, data = pickle.loads(entry)
-        except Exception:  # a damaged pickle can raise anything
+    @cached_property
+    def _folders(self) -> list[Path]:
+        """Numba's places in its order, up to the first that can be written."""
+        places = [caching.InTreeCacheLocator, caching.UserWideCacheLocator]
+        if numba.config.CACHE_DIR:
+            places.insert(0, caching.UserProvidedCacheLocator)
+        folders = []
+        for place in places if self._stamp else []:
+            locator = place(self._function, str(self._source))
+            folders.append(Path(locator.get_cache_path()))
             with suppress(OSError):
-                self.flush()
-            return None
-        return data if (stamp, saved_key) == (self.stamp, key) else None
+                locator.ensure_cache_path()
+                break
+        return folders
+
+    def _name(self, signature: Any, context: Any) -> str:
+        function = self._function
+        captured = dumps([cell.cell_contents for cell in function.__closure__ or ()])
+        machine = (context.codegen().magic_tuple(), sys.implementation.cache_tag, numba.__version__)
+        digest = hashlib.sha256(repr((function.__qualname__, signature, captured, machine)).encode())
+        return f"{self._source.stem}.{function.__name__.strip('<>')}.{digest.hexdigest()[:16]}.nbc"
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        target_context.refresh()
+        name = self._name(sig, target_context)
+        for folder in self._folders:
+            with suppress(Exception):  # a damaged pickle can raise anything
+                stamp, checksum, entry = pickle.loads((folder / name).read_bytes())
+                if (stamp, checksum) == (self._stamp, zlib.crc32(entry)):
+                    signature, parts = pickle.loads(entry)
+                    if signature == sig:
+                        return CompileResult._rebuild(target_context, *parts)
+        _announce_compiling()
+        return None
+
+    def save_overload(self, sig: Any, cres: Any) -> None:
+        if not self._folders or cres.library.has_dynamic_globals:  # addresses hold in this process only
+            return
+        entry = dumps((sig, cres._reduce()))
+        file = self._folders[-1] / self._name(sig, cres.target_context)
+        unfinished = file.with_suffix(f".{uuid.uuid4().hex}")
+        with suppress(OSError):
+            try:
+                unfinished.write_bytes(pickle.dumps((self._stamp, zlib.crc32(entry), entry)))
+                unfinished.replace(file)
+            finally:
+                unfinished.unlink(missing_ok=True)
 
 
 @cache

@@ -11,7 +11,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from longmix.numerics.arrays import Floats
-from longmix.numerics.jit import Function, kernel
+from longmix.numerics.jit import inlined, kernel
 
 LOG_2PI = math.log(2 * math.pi)
 _LOG_2 = math.log(2)
@@ -27,13 +27,6 @@ _TAIL = np.array([
     -0.06911863880074814, 0.16502036501106374, -0.3135331566677547, 0.49530561601322187,
     -0.6653825028900802, 0.7691930497497963,
 ])  # fmt: skip
-
-
-def inlined(function: Function) -> Function:
-    """A kernel that is always copied into its callers."""
-    compiled: Any = kernel(function)
-    compiled.targetoptions["forceinline"] = True
-    return compiled
 
 
 def _bitcast(context: Any, value: Any) -> Any:

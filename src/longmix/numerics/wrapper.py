@@ -8,11 +8,16 @@ Here such a call is made again, and its exception is held until the kernel retur
 """
 
 from collections.abc import Callable
+from copy import copy
 from typing import Any
 
+from llvmlite import ir
 from numba.core import cgutils
 from numba.core.callwrapper import PyCallWrapper
+from numba.core.environment import Environment
 from numba.core.pythonapi import PythonAPI
+
+from longmix.numerics.linking import DeferredLibrary
 
 _TRIES = 4  # each signal that is waiting spoils one
 
@@ -56,7 +61,7 @@ class _HoldingAPI(PythonAPI):
         builder.ret(result)
 
 
-class InterruptibleWrapper(PyCallWrapper):
+class _InterruptibleWrapper(PyCallWrapper):
     def build_wrapper(self, api: Any, builder: Any, *arguments: Any) -> None:
         api = _HoldingAPI(self.context, builder)
         super().build_wrapper(api, builder, *arguments)
@@ -65,3 +70,36 @@ class InterruptibleWrapper(PyCallWrapper):
                 builder.position_at_end(block)
                 builder.remove(last)
                 api.raise_held_or_return(last.return_value)
+
+
+def callable_from_python(compiled: Any) -> Any:
+    """A compiled function with its glue, as machine code."""
+    description = copy(compiled.fndesc)
+    description.env_name += (
+        "_glue"  # the cache shares environments by name, and the glue keeps constants in its own
+    )
+    environment = Environment.from_fndesc(description)
+    context = compiled.target_context.subtarget(environment=environment, fndesc=description)
+    library = DeferredLibrary(context.codegen(), description.qualname)
+    library.enable_object_caching()
+    library.add_linking_library(compiled.library)
+    library.callee = description.llvm_func_name
+    module = context.create_module("wrapper")
+    kind = context.call_conv.get_function_type(description.restype, description.argtypes)
+    function = ir.Function(module, kind, description.llvm_func_name)
+    with context.push_code_library(library):
+        _InterruptibleWrapper(
+            context, module, function, description, environment, compiled.call_helper, True
+        ).build()
+    library.add_ir_module(module)
+    whole = compiled._replace(
+        entry_point=context.get_executable(library, description, environment),
+        fndesc=description,
+        environment=environment,
+        library=library,
+        type_annotation="",
+        metadata=None,
+    )
+    for own in whole._find_referenced_environments():
+        library.codegen.set_env(own.env_name, own)
+    return whole

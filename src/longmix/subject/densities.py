@@ -16,8 +16,8 @@ from longmix.model.terms import (
     Forms,
 )
 from longmix.numerics.arrays import Floats
-from longmix.numerics.jit import kernel
-from longmix.numerics.special import LOG_2PI, exp, inlined, log
+from longmix.numerics.jit import inlined, kernel
+from longmix.numerics.special import LOG_2PI, exp, log
 from longmix.subject.probit import log_phi, log_phi_derivatives
 
 BASE, LINEAR, FIRST = range(3)  # rows of `terms`

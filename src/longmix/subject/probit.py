@@ -2,7 +2,8 @@
 
 import math
 
-from longmix.numerics.special import exp, inlined, log, scaled_normal_tail
+from longmix.numerics.jit import inlined
+from longmix.numerics.special import exp, log, scaled_normal_tail
 
 _DENSITY = 1 / math.sqrt(2 * math.pi)
 _FAR = (

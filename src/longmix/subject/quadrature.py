@@ -11,8 +11,8 @@ import numpy as np
 
 from longmix.model.terms import Forms
 from longmix.numerics.arrays import Floats, Ints
-from longmix.numerics.jit import kernel
-from longmix.numerics.special import exp, inlined
+from longmix.numerics.jit import inlined, kernel
+from longmix.numerics.special import exp
 from longmix.subject.densities import MOVE, OWN, SLOPE, VALUE, fill_at_nodes
 
 _KEPT = 2**18  # values of each plane kept between the two passes; a longer run computes them twice

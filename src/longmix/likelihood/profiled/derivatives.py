@@ -78,10 +78,6 @@ def add_batch(
     _add_residual_products(sums.residuals[DETERMINANT], stacking, batch, given.root, weights)
 
 
-# Pasted into its caller, it adds nothing to the time that a first fit spends compiling.
-vars(add_batch).get("targetoptions", {})["inline"] = "always"
-
-
 @kernel
 def _add_effect_terms(sums: Sums, given: Conditional, weights: Floats, entries: Ints) -> None:
     zw = transposed(given.wz)
