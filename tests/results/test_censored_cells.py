@@ -81,7 +81,7 @@ def test_slopes_and_crossings_know_that_a_limit_is_not_a_value():
 
 def test_histories_that_cannot_be_used_are_refused():
     serial = longmix.fit(FORMULA, TRUE.iloc[:200], sigma="~ arm")
-    with pytest.raises(DataError, match=r"censored value in row 2\. That needs a model"):
+    with pytest.raises(DataError, match=r"censored value in row 2\. A likelihood fit cannot"):
         serial.predict(AHEAD, history=visits(2.0, "<1.5"))
     joint = longmix.fit("y, w ~ arm + t + (1 | id)", TRUE.iloc[:200])
     with pytest.raises(DataError, match=r"censored at one visit, in row 2.*correlated_residuals=False"):

@@ -11,12 +11,8 @@ import numpy as np
 from scipy.special import logsumexp
 
 from longmix.mcmc import diagnostics
-from longmix.model.panel import Panel
-from longmix.model.parameters import Model, Parameters
 from longmix.numerics.arrays import Floats
-from longmix.subject.importance import MarginalLikelihoods, log_likelihood
-
-_PLUG_IN_TOLERANCE = 0.01  # finer than the draws', because nothing averages its error away
+from longmix.subject.importance import MarginalLikelihoods
 
 
 class LeftOut(NamedTuple):
@@ -46,18 +42,6 @@ class PointwiseCriteria(NamedTuple):
     elpd_monte_carlo_error: float  # the same, with that of the finite number of draws
     draws: int
     again: dict[int, LeftOut]  # by subject
-
-
-def pointwise_criteria(
-    panel: Panel,
-    model: Model,
-    draws: Parameters,
-    point: Parameters,
-    seed: int,
-    terms_again: TermsAgain,
-) -> PointwiseCriteria:
-    at_point = log_likelihood(panel, model, point[None], seed + 1, _PLUG_IN_TOLERANCE).values[0]
-    return criteria_of(log_likelihood(panel, model, draws, seed), at_point, terms_again)
 
 
 def criteria_of(

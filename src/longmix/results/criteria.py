@@ -7,11 +7,13 @@ from weakref import WeakKeyDictionary
 import pandas as pd
 
 from longmix.errors import ModelError, whole
-from longmix.mcmc.criteria import PointwiseCriteria, pointwise_criteria, total_error
+from longmix.mcmc.criteria import PointwiseCriteria, criteria_of, total_error
 from longmix.results.document import Document, Section
 from longmix.results.posterior import DRAW_LIMITS, PosteriorEstimate
+from longmix.results.subject_likelihoods import SubjectLikelihoods, subject_ids
 
 DRAWS = 500
+_PLUG_IN_TOLERANCE = 0.01  # finer than the draws', because nothing averages its error away
 _COARSE = 0.35  # the error of a subject's log-likelihood from which its correction is no longer small
 _ROUGH = 0.5  # the error of a refitted term from which a few such could close a gap of 4
 _KNOWN: WeakKeyDictionary[PosteriorEstimate, dict[tuple[int, bool], PointwiseCriteria]] = WeakKeyDictionary()
@@ -87,7 +89,7 @@ def criteria(estimate: PosteriorEstimate, draws: int = DRAWS, refit: bool = True
         "p_conditional_dic": penalty,
     }
     columns = ("elpd_loo", "p_loo", "pareto_k", "elpd_waic", "integration_error")
-    subjects = pd.DataFrame({"subject": estimate.data.subjects} | {c: getattr(pointwise, c) for c in columns})
+    subjects = pd.DataFrame({"subject": subject_ids(estimate)} | {c: getattr(pointwise, c) for c in columns})
     subjects["source"] = [
         pointwise.again[i].source if i in pointwise.again else "weights" for i in subjects.index
     ]
@@ -104,13 +106,10 @@ def _pointwise(estimate: PosteriorEstimate, draws: int, refit: bool) -> Pointwis
     known = _KNOWN.setdefault(estimate, {})
     if (draws, refit) not in known:
         thinned, seed = estimate.thinned(draws), estimate.draws.run.seed
-        known[draws, refit] = pointwise_criteria(
-            estimate.panel,
-            estimate.model,
-            thinned,
-            estimate.point,
-            seed,
-            partial(terms_again, estimate, refit),
+        likelihoods = SubjectLikelihoods.of(estimate)
+        at_point = likelihoods.at(estimate.point[None], seed + 1, _PLUG_IN_TOLERANCE).values[0]
+        known[draws, refit] = criteria_of(
+            likelihoods.at(thinned, seed), at_point, partial(terms_again, estimate, refit)
         )
     return known[draws, refit]
 

@@ -9,12 +9,14 @@ from longmix.errors import ModelError, whole
 from longmix.mcmc.population import PopulationVariable, in_order, roots_and_correlations
 from longmix.model import skew_t
 from longmix.model.blocks import Covariance
+from longmix.model.censoring import as_recorded
 from longmix.model.parameters import Parameters
 from longmix.model.simulate import draw_outcomes
 from longmix.numerics.arrays import Floats
+from longmix.results.events.replicates import GivenFollowUp
 from longmix.results.posterior import PosteriorEstimate, informed
 from longmix.results.posterior_tables import has_locations, locations
-from longmix.subject.importance import log_likelihood
+from longmix.results.subject_likelihoods import SubjectLikelihoods, subject_ids
 from longmix.version import __version__
 
 _AT_ONCE, _MOST_CELLS = 500, 250_000_000
@@ -46,7 +48,7 @@ def to_datatree(
     chosen = estimate.pooled[(np.arange(chains)[:, None] * total + kept).ravel()]
     if log_likelihood:
         values = _log_likelihoods(estimate, chosen).reshape(chains, count, -1)
-        subjects = {"subject": estimate.data.subjects}
+        subjects = {"subject": subject_ids(estimate)}
         tree["log_likelihood"] = xarray.Dataset({"outcomes": ((*axes, "subject"), values)}, axes | subjects)
     if predictive:
         observed, drawn, rows = {}, {}, {}
@@ -62,23 +64,23 @@ def to_datatree(
 
 def _log_likelihoods(estimate: PosteriorEstimate, chosen: Parameters) -> Floats:
     """(draws, subjects), with the effects integrated out."""
-    panel, count = estimate.panel, len(chosen.coefficients)
-    _require_room(count * panel.n_subjects)
+    count, likelihoods = len(chosen.coefficients), SubjectLikelihoods.of(estimate)
+    _require_room(count * len(subject_ids(estimate)))
     batches = enumerate(np.array_split(np.arange(count), -(-count // _AT_ONCE)), estimate.draws.run.seed)
-    return np.concatenate(
-        [log_likelihood(panel, estimate.model, chosen[own], seed).values for seed, own in batches]
-    )
+    return np.concatenate([likelihoods.at(chosen[own], seed).values for seed, own in batches])
 
 
 def _replicates(estimate: PosteriorEstimate, chosen: Parameters) -> list[Floats]:
-    """For each outcome (draws, values used), of new subjects with the fitted ones' visits and covariates."""
+    """For each outcome (draws, values used), of new subjects with the fitted ones' visits, covariates and follow-up."""
     panel, count = estimate.panel, len(chosen.coefficients)
     _require_room(count * int(panel.observed.sum()))
     found = [np.empty((count, seen.sum())) for seen in panel.observed]
     rng = np.random.default_rng([estimate.draws.run.seed, 2])
+    followed = GivenFollowUp(estimate, rng) if estimate.design.events else None
     for j in range(count):
+        effects = followed.draw(chosen[j])[0] if followed else None
         with np.errstate(over="ignore"):
-            cohort = draw_outcomes(panel, estimate.model, chosen[j], rng)
+            cohort = as_recorded(panel, draw_outcomes(panel, estimate.model, chosen[j], rng, effects))[0]
         for values, own, seen in zip(found, cohort, panel.observed, strict=True):
             values[j] = own[seen]
     return found

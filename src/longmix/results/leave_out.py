@@ -16,7 +16,7 @@ from longmix.model.parameters import Parameters
 from longmix.model.skew_t import as_normal
 from longmix.results.aliasing import Aliasing
 from longmix.results.posterior import DRAW_LIMITS, PosteriorEstimate
-from longmix.subject.importance import log_likelihood
+from longmix.results.subject_likelihoods import SubjectLikelihoods
 
 _FINITE_VARIANCE = (
     0.5  # the k that clears a subject. A second try at the usual limit would clear some by chance.
@@ -33,13 +33,13 @@ def terms_again(estimate: PosteriorEstimate, refit: bool, uneven: list[int]) -> 
 def left_out(estimate: PosteriorEstimate, subject: int, refit: bool = True, alone: bool = False) -> LeftOut:
     """From the weights of all the run's draws; or, if those are no better, from a second run without the subject."""
     panel, run = estimate.panel, estimate.draws.run
-    own = panel.take(*panel.rows_of(np.array([subject])))
+    own = SubjectLikelihoods.of(estimate, np.array([subject]))
     step = -(-run.chains * run.draws // DRAW_LIMITS[1])
 
     def pooled(draws: Parameters) -> Parameters:
         return draws[:, ::step].map(lambda a: a.reshape(a.shape[0] * a.shape[1], *a.shape[2:]))
 
-    within = log_likelihood(own, estimate.model, pooled(estimate.draws.parameters), run.seed)
+    within = own.at(pooled(estimate.draws.parameters), run.seed)
     weighted = criteria_of(within, np.zeros(1))
     term = LeftOut(weighted.elpd_loo[0], weighted.elpd_monte_carlo_error, weighted.pareto_k[0], "weights")
     if term.pareto_k <= _FINITE_VARIANCE and not alone:
@@ -47,14 +47,14 @@ def left_out(estimate: PosteriorEstimate, subject: int, refit: bool = True, alon
     if alone or term.pareto_k > pareto_limit(weighted.draws):
         term = term._replace(source="poor weights")
     others = panel.of_rows(np.flatnonzero(panel.subject_of_row != subject))
-    if not (refit and others.observed.any(axis=1).all()):
+    if not (refit and own.survival is None and own.centres is None and others.observed.any(axis=1).all()):
         return term
     aliasing = Aliasing.of(others)
     try:
         draws = _sample(estimate, others, aliasing, run.seed + 1 + subject)
     except ModelError:
         return term
-    without = log_likelihood(own, estimate.model, pooled(draws), run.seed + 1)
+    without = own.at(pooled(draws), run.seed + 1)
     value, error = bridged(*(found.values.reshape(run.chains, -1) for found in (within, without)))
     return LeftOut(value, error, term.pareto_k, "refit" if aliasing.kept.all() else "refit and prior")
 

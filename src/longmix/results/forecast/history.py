@@ -81,14 +81,15 @@ def _require_possible(estimate: Estimate, past: Dataset) -> None:
 
 
 def _require_censoring(estimate: Estimate, past: Dataset) -> None:
-    if not past.panel.has_limits:
+    """A posterior's draws of the effects allow for any censored cell."""
+    if estimate.sampled or not past.panel.has_limits:
         return
     model, rows = estimate.model, past.rows[past.panel.censored.any(axis=0)]
     way_out = "Blank such a cell or put a number in it, either of which can bias the forecast"
-    if not (model.layout.residuals.plain and model.effects == model.residuals == "normal"):
+    if not model.layout.residuals.plain:
         raise DataError(
-            f"It has a censored value in {in_rows(rows)}. That needs a model with normal effects and residuals, and no "
-            f"process, covariance over visits or formula for sigma. {way_out}."
+            f"It has a censored value in {in_rows(rows)}. A likelihood fit cannot take that beside a "
+            f"process, a covariance over visits or a formula for sigma. {way_out}."
         )
     if len(together := censored_together(past.panel, model.layout.residuals)):
         raise DataError(
