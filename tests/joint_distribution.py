@@ -4,7 +4,6 @@ The prior and the data are drawn here, by code that shares nothing with the move
 """
 
 import math
-from itertools import groupby
 
 import numpy as np
 import pandas as pd
@@ -14,9 +13,8 @@ from scipy import stats
 from longmix.fitting.posterior import pose_target
 from longmix.mcmc.chain import Chain
 from longmix.mcmc.population import population
-from longmix.mcmc.program import OPENING, choose_moves
-from longmix.mcmc.state import by_reference
-from longmix.mcmc.sweep import EFFECTS, link, refresh_precisions, run_sweeps
+from longmix.mcmc.program import choose_moves, opening_moves
+from longmix.mcmc.sweep import link, run_sweeps
 from longmix.model.blocks import heavy, skewed
 from longmix.model.parameters import Level, Parameters
 from longmix.numerics.jit import kernel
@@ -61,7 +59,7 @@ def sweep_scores(target, sweeps):
     rng = np.random.default_rng(1)
     prior = draw_prior(target, 40_000, rng)
     chain = new_chain(target, prior[0], rng)
-    chain.program = link([(redraw, EFFECTS), *choose_moves(target, chain.state)], chain.pointer)
+    chain.program = link([(redraw, chain.state, chain.state.effects), *choose_moves(target, chain.parts)])
     chain.warm_up(500)
     chain.extend(sweeps, 1)
     reference = population(prior, target.blocks)
@@ -81,22 +79,20 @@ def move_scores(target, move, replicates, fault=None, repeats=8):
     rng = np.random.default_rng(2)
     prior = draw_prior(target, replicates, rng)
     chain = new_chain(target, prior[0], rng)
-    state, moves = chain.state, _alone(choose_moves(target, chain.state), move)
-    fresh = link([(redraw, EFFECTS)], chain.pointer)
-    run_sweeps(
-        chain.pointer, np.vstack([fresh, link(moves, chain.pointer)]), 300, True, chain.signals, rng, 0
-    )
-    view = by_reference(fault(state)) if fault else chain.pointer
-    runs = groupby([(redraw, EFFECTS), *moves, *moves], lambda step: bool(fault) and step[0] is move)
-    steps = [(view if faulty else chain.pointer, link(list(run), chain.pointer)) for faulty, run in runs]
+    state, moves = chain.state, _alone(chain, move)
+    fresh = [(redraw, state, state.effects)]
+    run_sweeps(chain.pointer, link(fresh + moves), 300, True, chain.signals, rng, 0)
+    view = fault(state) if fault else state
+    seen = [(m, view, view.effects if part is state.effects else view.residuals) for m, _, part in moves]
+    faulty = [theirs if own[0] is move else own for own, theirs in zip(moves, seen, strict=True)]
+    programs = link(fresh), link((fresh + faulty * 2) * repeats)
     states = np.empty((2, replicates, len(_snapshot(state))))
     for n, vector in enumerate(target.vector(prior)):
         state.parameters[:] = vector
         state.effects.shifts.loadings[:] = np.repeat(state.loadings, np.diff(state.data.spans))
-        refresh_precisions(chain.pointer)
-        for stage, programs in enumerate([[(chain.pointer, fresh)], steps * repeats]):
-            for pointer, program in programs:
-                run_sweeps(pointer, program, 1, False, chain.signals, rng, 0)
+        chain.refresh()
+        for stage, program in enumerate(programs):
+            run_sweeps(chain.pointer, program, 1, False, chain.signals, rng, 0)
             states[stage, n] = _snapshot(state)
     size = len(state.parameters)
     values = np.concatenate(
@@ -106,12 +102,13 @@ def move_scores(target, move, replicates, fault=None, repeats=8):
     return change.mean(axis=0) / (change.std(axis=0) + 1e-3) * math.sqrt(replicates)
 
 
-def _alone(moves, move):
+def _alone(chain, move):
     """A move, with only the bookkeeping and the redraw of the effects that it depends on."""
     needed = {move.__name__, "equations_from_rows", "equations_from_products", "refresh_noise"}
     if needed & {"walk_collapsed_scale", "walk_collapsed_skew"} or move.__name__.startswith("equations"):
         needed.add("draw_coefficients_and_effects")
-    return [*((m, level) for m, level in moves if m.__name__ in needed), *OPENING]
+    moves = choose_moves(chain.target, chain.parts)
+    return [*(own for own in moves if own[0].__name__ in needed), *opening_moves(chain.target, chain.parts)]
 
 
 def _snapshot(state):

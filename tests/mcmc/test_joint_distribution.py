@@ -93,7 +93,6 @@ def multiplied(record, path, factor):
 def test_every_kind_of_move_is_tried_whole_and_broken():
     used, rng = set(), np.random.default_rng(0)
     for target in map(target_of, MODELS):
-        state = new_chain(target, draw_prior(target, 2, rng)[0], rng).state
-        used |= {move.__name__ for move, _ in program.choose_moves(target, state)}
-    known = {name for name, value in vars(program).items() if hasattr(value, "py_func")}
-    assert used == known == {*FAULTS, "refresh_noise"}
+        parts = new_chain(target, draw_prior(target, 2, rng)[0], rng).parts
+        used |= {move.__name__ for move, *_ in program.choose_moves(target, parts)}
+    assert used == {*FAULTS, "refresh_noise"}

@@ -10,7 +10,7 @@ from longmix.mcmc.moves.collapsed_effects import collapse_effects, update_for_co
 from longmix.mcmc.moves.collapsed_intercept import sign_flip_log_odds
 from longmix.mcmc.moves.equations import equations_from_rows
 from longmix.mcmc.state import by_reference
-from longmix.mcmc.sweep import RESIDUALS, link, refresh_precisions, run_sweeps
+from longmix.mcmc.sweep import refresh_precisions
 from longmix.numerics.special import skew_means
 
 
@@ -20,15 +20,7 @@ def running():
     rng = np.random.default_rng(3)
     chain = Chain(target, draw_prior(target, 2, rng)[0], 0, rng)
     chain.warm_up(20)
-    run_sweeps(
-        chain.pointer,
-        link([(equations_from_rows, RESIDUALS)], chain.pointer),
-        1,
-        False,
-        chain.signals,
-        rng,
-        0,
-    )
+    chain.run_once([(equations_from_rows, chain.state, chain.state.residuals)])
     return target, chain
 
 

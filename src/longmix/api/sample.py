@@ -68,7 +68,7 @@ def sample(
     estimate = estimate_posterior(
         prepare(Specification.of(formula, **model), data, events),
         effects=effects,
-        residuals="skew-t" if residuals is None else residuals,
+        residuals=residuals,
         tails=tails,
         priors=priors,
         chains=chains,

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from longmix.errors import ModelError, listed
 from longmix.io.places import in_rows
 from longmix.model.censoring import censored_together
+from longmix.model.processes import PROCESSES
 from longmix.results.estimate import Problem
 
 # The exact likelihood with the coefficients profiled out; the same, with R from the residual model; the likelihood by
@@ -23,8 +24,13 @@ def _other_families(problem: Problem) -> str:
     return listed(
         f"the {family.name} outcome {name}"
         for name, family in pairs
-        if not (family.normal or family.powered or family.ordinal)
+        if not (family.normal or family.powered or family.ordinal or family.name == "beta")
     )
+
+
+def _proportions(problem: Problem) -> str:
+    pairs = zip(problem.names, problem.model.families, strict=True)
+    return listed(f"the beta outcome {name}" for name, family in pairs if family.name == "beta")
 
 
 def _ordinal(problem: Problem) -> str:
@@ -40,8 +46,18 @@ def _weights(problem: Problem) -> str:
     return "weights" if problem.design.specification.weights else ""
 
 
-def _serial_terms(problem: Problem) -> str:
-    return listed(dict.fromkeys(term.call.label for f in problem.design.parsed for term in f.right.serial))
+def _processes(problem: Problem) -> str:
+    return _serial_terms(problem, True)
+
+
+def _lasting_residuals(problem: Problem) -> str:
+    return _serial_terms(problem, False)
+
+
+def _serial_terms(problem: Problem, of_level: bool) -> str:
+    terms = (term for formula in problem.design.parsed for term in formula.right.serial)
+    kinds = {name for name, kind in PROCESSES.items() if not kind.residual}
+    return listed(dict.fromkeys(term.call.label for term in terms if (term.name in kinds) == of_level))
 
 
 def _spread(problem: Problem) -> str:
@@ -72,6 +88,11 @@ def _events(problem: Problem) -> str:
     return "an event" if problem.design.events else ""
 
 
+def _late_entry(problem: Problem) -> str:
+    late = problem.dataset is not None and problem.design.events and problem.data.follow_up.entry.any()
+    return "late entry" if late else ""
+
+
 def _beside_events(problem: Problem) -> list[str]:
     """A hazard follows the random effects of subjects. A process that never returns would be left out of it."""
     serial = (term for formula in problem.design.parsed for term in formula.right.serial)
@@ -79,43 +100,50 @@ def _beside_events(problem: Problem) -> list[str]:
     return [*filter(None, [_centres(problem)]), *wandering]
 
 
+_LIKELIHOOD: tuple[Engine, ...] = ("profiled", "serial", "marginal")
 COMPONENTS = (
-    Component(_events, ("profiled", "serial", "marginal")),  # they fit its markers first
-    Component(_centres, ("profiled", "serial", "marginal")),
-    Component(_other_families, ("marginal",)),
-    Component(_ordinal, ("marginal",)),
+    Component(_events, (*_LIKELIHOOD, "sampler")),  # they fit its markers first
+    Component(_late_entry, _LIKELIHOOD),
+    Component(_centres, (*_LIKELIHOOD, "sampler")),
+    Component(_other_families, ("marginal", "sampler")),
+    Component(_proportions, ("marginal",)),
+    Component(_ordinal, ("marginal", "sampler")),
     Component(_extra_zeros, ("marginal",)),
-    Component(_weights, ("profiled", "serial", "marginal")),
-    Component(_effects_by_group, ("profiled", "serial", "marginal")),
-    Component(_serial_terms, ("serial",)),
-    Component(_spread, ("serial",)),
+    Component(_weights, (*_LIKELIHOOD, "sampler")),
+    Component(_effects_by_group, (*_LIKELIHOOD, "sampler")),
+    Component(_processes, ("serial", "sampler")),
+    Component(_lasting_residuals, ("serial",)),
+    Component(_spread, ("serial", "sampler")),
     Component(_power, ("marginal",)),
-    Component(_censored, ("marginal",)),
+    Component(_censored, ("marginal", "sampler")),
 )
 
 
 def likelihood_engine(problem: Problem) -> Engine:
     """The first that takes every component."""
-    if problem.design.events and (obstacles := _beside_events(problem)):
-        raise ModelError(
-            f"A model with an event cannot have {listed(obstacles)}. Use ou() for a marker that wanders, and a fixed "
-            "effect for centres."
-        )
-    engines: tuple[Engine, ...] = ("profiled", "serial", "marginal")
-    for engine in engines:
+    _require_suited_to_events(problem)
+    for engine in _LIKELIHOOD:
         if not _obstacles(problem, engine):
             _require_censored_apart(problem)
             return engine
-    first, second = (listed(_obstacles(problem, engine)) for engine in engines[1:])
+    first, second = (listed(_obstacles(problem, engine)) for engine in _LIKELIHOOD[1:])
+    way = "" if _obstacles(problem, "sampler") else ", or use sample"
     raise ModelError(
-        f"One model cannot have both {first} and {second}. Leave one of them out.{_substitute(problem)}"
+        f"One model cannot have both {first} and {second}. Leave one of them out{way}.{_substitute(problem)}"
     )
 
 
 def require_sampler(problem: Problem) -> None:
+    _require_suited_to_events(problem)
     if obstacles := _obstacles(problem, "sampler"):
+        raise ModelError(f"Sampling does not take {listed(obstacles)}. Use fit instead.")
+
+
+def _require_suited_to_events(problem: Problem) -> None:
+    if problem.design.events and (obstacles := _beside_events(problem)):
         raise ModelError(
-            f"Sampling does not take {listed(obstacles)}. Use fit instead.{_substitute(problem)}"
+            f"A model with an event cannot have {listed(obstacles)}. Use ou() for a marker that wanders, and a fixed "
+            "effect for centres."
         )
 
 
@@ -124,7 +152,7 @@ def _require_censored_apart(problem: Problem) -> None:
         raise ModelError(
             f"Several outcomes are censored at one visit, in {in_rows(problem.data.rows[rows])}. That cannot be fitted "
             "with correlated residuals. Use correlated_residuals=False (--independent-residuals); the outcomes' "
-            "random effects may still correlate."
+            "random effects may still correlate. Or use sample."
         )
 
 
@@ -138,7 +166,7 @@ def _obstacles(problem: Problem, engine: Engine) -> list[str]:
 
 
 # What the filling of missed visits is known to handle. Anything else is refused, whenever it was added.
-_IMPUTABLE = (_weights, _effects_by_group, _serial_terms, _spread)
+_IMPUTABLE = (_weights, _effects_by_group, _processes, _lasting_residuals, _spread)
 _IMPUTABLE_OPTIONS = (
     "family",
     "structure",
@@ -159,7 +187,7 @@ def require_imputable(problem: Problem) -> None:
 
 
 def require_plannable(problem: Problem) -> None:
-    if obstacles := _beyond(problem, (*_IMPUTABLE, _other_families, _power)):
+    if obstacles := _beyond(problem, (*_IMPUTABLE, _other_families, _proportions, _power)):
         raise ModelError(
             f"A trial cannot be sized from a model with {listed(obstacles)}. Fit one outcome without that, or try "
             "sizes with longmix.study."

@@ -48,12 +48,16 @@ def markers_of(
     return Problem(**alone.parts())
 
 
-def fit_joint(problem: Problem, markers: LikelihoodEstimate, quadrature: int | None) -> LikelihoodEstimate:
+def require_curves(markers: LikelihoodEstimate) -> None:
     if separated := [term for terms in markers.separated.values() for term in terms]:
         raise ModelError(
             f"Separation in {listed(markers.separated)}: {listed(separated)} has no finite estimate, so the marker has "
             "no curve for a hazard to follow. Merge the level that never varies with another."
         )
+
+
+def fit_joint(problem: Problem, markers: LikelihoodEstimate, quadrature: int | None) -> LikelihoodEstimate:
+    require_curves(markers)
     follow_up, serial = (
         problem.data.follow_up,
         markers.solution if isinstance(markers.solution, SerialSolution) else None,

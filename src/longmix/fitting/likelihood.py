@@ -22,8 +22,7 @@ def fit_likelihood(
         require_choice("method", method, ("reml", "ml"))
     if inference is not None:
         require_choice("inference", inference, METHODS)
-    if repeated := repeated_effects(problem.design.parsed, problem.design.learned):
-        raise ModelError(f"The model is not identifiable: {repeated[0]}")
+    require_distinct_effects(problem)
     engine = likelihood_engine(problem)
     if problem.design.events:
         from longmix.fitting.joint import fit_joint, markers_of
@@ -31,7 +30,7 @@ def fit_likelihood(
         markers = markers_of(problem, method, inference, quadrature)
         estimate = fit_joint(problem, fit_likelihood(markers, inference="wald"), quadrature)
     elif engine != "marginal":
-        estimate = _fit_normal(problem, engine, method or "reml", inference or "satterthwaite", quadrature)
+        estimate = fit_normal(problem, engine, method or "reml", inference or "satterthwaite", quadrature)
     else:
         from longmix.fitting.generalised import fit_generalised
 
@@ -40,7 +39,12 @@ def fit_likelihood(
     return replace(estimate, warnings=(*warnings, *estimate.warnings)) if warnings else estimate
 
 
-def _fit_normal(
+def require_distinct_effects(problem: Problem) -> None:
+    if repeated := repeated_effects(problem.design.parsed, problem.design.learned):
+        raise ModelError(f"The model is not identifiable: {repeated[0]}")
+
+
+def fit_normal(
     problem: Problem, engine: Engine, method: str, inference: str, quadrature: int | None
 ) -> LikelihoodEstimate:
     if quadrature is not None and problem.panel.sides is None:  # a refit's subjects may have no censored cell

@@ -11,7 +11,7 @@ from numbers import Real
 
 from longmix.errors import ModelError, listed, require_choice, whole
 from longmix.fitting.dispatch import require_sampler
-from longmix.likelihood.profiled import maximise
+from longmix.fitting.start import find_start
 from longmix.mcmc.priors import choose_priors
 from longmix.mcmc.run import ProgressReport, RunSettings, run_chains
 from longmix.mcmc.target import TargetDistribution
@@ -21,13 +21,14 @@ from longmix.results.estimate import Problem
 from longmix.results.posterior import PosteriorEstimate
 
 _MOST_CHAINS, _MOST_DRAWS, _MOST_SWEEPS = 64, 1_000_000, 10**9
+_FINENESS = 1.5  # of the hazards' integrals over time
 
 
 def estimate_posterior(
     problem: Problem,
     *,
     effects: str = "normal",
-    residuals: str = "skew-t",
+    residuals: str | None = None,
     tails: str = "visit",
     priors: str | Mapping[str, str] = "auto",
     chains: int = 4,
@@ -40,26 +41,43 @@ def estimate_posterior(
 ) -> PosteriorEstimate:
     settings = _settings(chains, draws, warmup, thin, seed, target_ess)
     target = pose_target(problem, effects, residuals, tails, priors)
-    fit = maximise(problem.panel, problem.model.layout, reml=True, names=problem.names)
+    start = find_start(problem, target.survival)
     with _progress_line(progress) as report:
-        drawn = run_chains(target, fit.parameters, settings, report)
+        drawn = run_chains(target, start.parameters, settings, report)
     drawn = replace(drawn, run=replace(drawn.run, asked=_asked(settings, priors)))
-    parts = replace(problem, model=target.model).parts(warnings=_remote_skews(problem, target))
+    parts = replace(problem, model=target.model).parts(
+        warnings=(*start.warnings, *_remote_skews(problem, target))
+    )
     return PosteriorEstimate(**parts, draws=drawn, priors=target.priors.table)
 
 
 def pose_target(
-    problem: Problem, effects: str, residuals: str, tails: str, priors: str | Mapping[str, str]
+    problem: Problem, effects: str, residuals: str | None, tails: str, priors: str | Mapping[str, str]
 ) -> TargetDistribution:
     require_choice("effects", effects, DISTRIBUTIONS)
-    require_choice("residuals", residuals, DISTRIBUTIONS)
+    require_choice("residuals", "normal" if residuals is None else residuals, DISTRIBUTIONS)
     require_choice("tails", tails, TAILS)
     require_sampler(problem)
-    model = replace(problem.model, effects=effects, residuals=residuals, tails=tails)
+    model = replace(problem.model, effects=effects, residuals=_residuals(problem, residuals), tails=tails)
     blocks = replace(problem, model=model).blocks
-    return TargetDistribution(
-        problem.panel, model, blocks, choose_priors(priors, problem.panel, model, blocks)
-    )
+    survival = None
+    if model.events:
+        from longmix.design.events.hazards import survival_of
+
+        survival = survival_of(problem.design, problem.aliasing.kept, problem.data.follow_up, None, _FINENESS)
+    chosen = choose_priors(priors, problem.panel, model, blocks, survival)
+    return TargetDistribution(problem.panel, model, blocks, chosen, survival)
+
+
+def _residuals(problem: Problem, stated: str | None) -> str:
+    if any(family.normal for family in problem.model.families):
+        return stated or "skew-t"
+    if stated is not None:
+        raise ModelError(
+            f'residuals="{stated}" does not apply: only gaussian and lognormal outcomes have residuals, and this model '
+            "has none. Leave it out."
+        )
+    return "normal"
 
 
 def _remote_skews(problem: Problem, target: TargetDistribution) -> tuple[str, ...]:

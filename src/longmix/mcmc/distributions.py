@@ -8,6 +8,7 @@ from longmix.errors import ModelError, listed, suggestion
 
 ARGUMENTS = {
     "normal": ("mean", "sd"),
+    "log-normal": ("mean", "sd"),
     "half-t": ("df", "scale"),
     "inverse-wishart": ("scale", "df"),
     "inverse-gamma": ("shape", "rate"),

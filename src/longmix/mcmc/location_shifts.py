@@ -48,15 +48,17 @@ def stack_shifts(shifts: list[LocationShift], size: int, units: int, coefficient
         values=np.array([shift.values for shift in shifts]).reshape(len(shifts), units),
         coefficients=np.array([shift.coefficients for shift in shifts]).reshape(len(shifts), coefficients),
         loadings=np.ones(coefficients),
-        constant=np.array([constant.get(k, -1) for k in range(size)]),
+        constant=np.array([constant.get(k, -1) for k in range(size)], dtype=np.int64),
     )
 
 
-def random_intercepts(rows: SlotPanel, z_effect: Ints) -> Ints:
-    """Each outcome's random intercept, or -1. Outcomes that share their effects have none of their own."""
+def random_intercepts(rows: SlotPanel, z_effect: Ints, n_own: int) -> Ints:
+    """Each outcome's random intercept among the subject's `n_own` effects, or -1.
+
+    Outcomes that share their effects have none of their own."""
     found = np.full(len(rows.y), -1)
     if len(set(z_effect)) == len(z_effect):
-        intercepts = (rows.z == 1).all(axis=1)
+        intercepts = (rows.z == 1).all(axis=1) & (z_effect < n_own)
         found[rows.z_outcome[intercepts]] = z_effect[intercepts]
     return found
 

@@ -8,9 +8,11 @@ import numpy as np
 
 from longmix.errors import ModelError, listed, require_choice, suggestion
 from longmix.mcmc.distributions import Distribution, parse
+from longmix.mcmc.further_priors import further_priors
 from longmix.mcmc.population import label_text, parameter_name
 from longmix.mcmc.units import StandardUnits, measure
-from longmix.model.blocks import Block, Label, skewed
+from longmix.model.blocks import Block, Covariance, Label, skewed
+from longmix.model.events import Survival
 from longmix.model.panel import Panel
 from longmix.model.parameters import Model
 from longmix.numerics.arrays import Floats, Indices
@@ -22,14 +24,21 @@ _KINDS = {
     "skew": ("normal",),
     "df": ("gamma", "exponential"),
 }
+FURTHER = {
+    **dict.fromkeys(("log_gap", "spread", "baseline", "hazard"), ("normal",)),
+    **dict.fromkeys(("dispersion", "ou_range"), ("log-normal",)),
+    **dict.fromkeys(("ou_scale", "brownian_scale", "ibm_scale"), ("half-t",)),
+}
 _CENTRING_NOTES = {
     "coefficient": "An automatic prior on an intercept is for the mean with the covariates at their means.",
     "effect_scale": "An automatic prior on a random intercept is for where its slopes' columns come nearest to 0.",
+    "baseline": "An automatic prior on a baseline is for covariates and markers at their means.",
 }
 _HUANG_WAND = "Half-t priors on the scales of one block stand for Huang and Wand's prior on its matrix."
 _LOADINGS = "The loadings are in units of each outcome's SD."
 _SQUARED = "Inverse Wishart and inverse gamma priors are for the squared scale."
 _PARAMETERS = ["coefficient", *(f"{a}_{b}" for a in ("effect", "residual") for b in ("scale", "skew", "df"))]
+_PARAMETERS += FURTHER
 _KEY = re.compile(rf"({'|'.join(_PARAMETERS)})(?:\[(.*)\])?", re.DOTALL)
 
 Choices = dict[str, list[Distribution]]  # by parameter, one for each of its labels
@@ -50,19 +59,28 @@ class Priors:
     choices: Choices
     centring: Floats  # (coefficients, coefficients) the combinations that the coefficients' priors are for
     effect_centring: Floats  # (effects, effects) the same for the effects
+    hazard_centring: list[Floats]  # the same for each event's baseline and log hazard ratios
     units: StandardUnits
     table: tuple[Prior, ...]
 
 
 def choose_priors(
-    request: str | Mapping[str, str], panel: Panel, model: Model, blocks: Sequence[Block]
+    request: str | Mapping[str, str],
+    panel: Panel,
+    model: Model,
+    blocks: Sequence[Block],
+    survival: Survival | None = None,
 ) -> Priors:
-    labels = {parameter_name(block).partition("_")[0]: block.labels for block in reversed(blocks)}
+    labels = _labels(blocks)
     overrides = dict(request) if isinstance(request, Mapping) else {"base": request}
     base = overrides.pop("base", "auto")
     require_choice("priors", base, PRESETS)
     units = measure(panel, model.layout)
     choices = _automatic(units, model) if base == "auto" else _paper(units, model)
+    further, of_hazards = further_priors(panel, model, blocks, units, survival)
+    choices |= {name: [] for name in FURTHER}
+    for block in (block for block in blocks if block.name in further):
+        choices[parameter_name(block)] += further[block.name]
     centrings = {
         "coefficient": _centring(units.centring, base == "auto"),
         "effect_scale": _centring(units.effect_centring, base == "auto" and not skewed(model.effects)),
@@ -70,14 +88,37 @@ def choose_priors(
     found = [(*_locate(key, labels), key, text) for key, text in overrides.items()]
     found.sort(key=lambda item: (-len(item[1]), item[2] not in _PARAMETERS))  # narrowest last
     for parameter, places, key, text in found:
-        prior = parse(key, text, _KINDS[parameter.rpartition("_")[2]])
+        prior = parse(key, text, FURTHER.get(parameter) or _KINDS[parameter.rpartition("_")[2]])
         for place in places:
             choices[parameter][place] = prior
         if parameter in centrings:
             centrings[parameter][places] = np.eye(len(centrings[parameter]))[places]
+    rows = [
+        (own, j)
+        for own, event in zip(of_hazards, model.events, strict=True)
+        for j in range(event.baseline.size)
+    ]
+    for own, j in (rows[n] for name, places, *_ in found if name == "baseline" for n in places):
+        own[j] = np.eye(len(own))[j]
     _require_coherent(choices, model, labels)
-    table = _table(choices, centrings, model, blocks)
-    return Priors(choices, centrings["coefficient"], centrings["effect_scale"], units, table)
+    moved = {
+        (name, int(k)) for name, own in centrings.items() for k in np.flatnonzero((own != 0).sum(axis=1) > 1)
+    }
+    moved |= {("baseline", n) for n, (own, j) in enumerate(rows) if np.count_nonzero(own[j]) > 1}
+    table = _table(choices, moved, model, blocks, labels)
+    return Priors(choices, centrings["coefficient"], centrings["effect_scale"], of_hazards, units, table)
+
+
+def _labels(blocks: Sequence[Block]) -> dict[str, list[Label]]:
+    """Of each parameter. A level's skews and tails have those of its scale, whether or not the model has them."""
+    labels: dict[str, list[Label]] = {name: [] for name in _PARAMETERS}
+    for block in blocks:
+        name = parameter_name(block)
+        if isinstance(block, Covariance):
+            labels |= {name.replace("scale", kind): block.labels for kind in ("scale", "skew", "df")}
+        elif name == "coefficient" or name in FURTHER:
+            labels[name] += [block.labels[own.members[0]] for own in block.quantities]
+    return labels
 
 
 def _centring(matrix: Floats, used: bool) -> Floats:
@@ -120,7 +161,7 @@ def _locate(key: object, labels: Mapping[str, Sequence[Label]]) -> tuple[str, li
     """A key is a parameter, a parameter with a [label], or a bare label of a coefficient."""
     match = _KEY.fullmatch(str(key))
     parameter, wanted = (match[1], match[2]) if match else ("coefficient", str(key))
-    own = labels[parameter.partition("_")[0]]
+    own = labels[parameter]
     if wanted is None:
         return parameter, list(range(len(own)))
     spellings = [[term for _, term in own], [name for name, _ in own], [": ".join(label) for label in own]]
@@ -139,7 +180,7 @@ def _tight(name: str) -> str:
 def _require_coherent(choices: Choices, model: Model, labels: Mapping[str, Sequence[Label]]) -> None:
     for level, blocks in _levels(model).items():
         for block in blocks:
-            members = listed(label_text(labels[level][k], len(model.families)) for k in block)
+            members = listed(label_text(labels[f"{level}_scale"][k], len(model.families)) for k in block)
             if len({choices[f"{level}_df"][k] for k in block}) > 1:
                 raise ModelError(f"{members} share one {level}_df, so they need the same prior for it.")
             _require_matrix_prior(f"{level}_scale", [choices[f"{level}_scale"][k] for k in block], members)
@@ -166,16 +207,18 @@ def _require_matrix_prior(parameter: str, priors: list[Distribution], members: s
 
 
 def _table(
-    choices: Choices, centrings: dict[str, Floats], model: Model, blocks: Sequence[Block]
+    choices: Choices,
+    moved: set[tuple[str, int]],
+    model: Model,
+    blocks: Sequence[Block],
+    labels: Mapping[str, Sequence[Label]],
 ) -> tuple[Prior, ...]:
-    moved = {(name, k) for name, own in centrings.items() for k in np.flatnonzero((own != 0).sum(axis=1) > 1)}
     rows = []
-    for block in blocks:
-        if (name := parameter_name(block)) not in choices:
-            continue
-        parts = _levels(model).get(name.partition("_")[0], [(k,) for k in range(len(block.labels))])
-        for members in parts if block.kind == "df" else [(k,) for part in parts for k in part]:
-            label = ", ".join(label_text(block.labels[k], len(model.families)) for k in members)
+    for name in dict.fromkeys(name for name in map(parameter_name, blocks) if name in choices):
+        parts = _levels(model).get(name.partition("_")[0], [(k,) for k in range(len(labels[name]))])
+        owners = len(model.events if name in ("baseline", "hazard") else model.families)
+        for members in parts if name.endswith("_df") else [(k,) for part in parts for k in part]:
+            label = ", ".join(label_text(labels[name][k], owners) for k in members)
             prior, correlated = choices[name][members[0]], (members[0],) not in parts
             note = _CENTRING_NOTES[name] if (name, members[0]) in moved else _note(prior, correlated)
             rows.append(Prior(name, label, str(prior), note))

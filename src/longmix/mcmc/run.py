@@ -9,10 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from longmix.errors import ModelError
-from longmix.mcmc.chain import Chain, dispersed_start, gather_latents, gather_parameters
+from longmix.mcmc.chain import Chain
 from longmix.mcmc.diagnostics import progress
 from longmix.mcmc.draws import Draws, Run
+from longmix.mcmc.gather import gather_latents, gather_parameters, with_centres
 from longmix.mcmc.population import population
+from longmix.mcmc.starts import dispersed_start
 from longmix.mcmc.target import TargetDistribution
 from longmix.model.parameters import Parameters
 from longmix.numerics.arrays import Floats
@@ -68,7 +70,9 @@ def run_chains(
             settings.target_ess,
             capped,
         )
-        return Draws(parameters, gather_latents(target, chains, parameters), run)
+        return Draws(
+            with_centres(target, chains, parameters), gather_latents(target, chains, parameters), run
+        )
 
 
 @dataclass
@@ -91,7 +95,8 @@ class _Ensemble:
 
     def extend(self, draws: int, stage: str) -> None:
         self._each(lambda chain: chain.extend(draws, self.thin), stage, (draws - self.draws) * self.thin)
-        if not all(np.isfinite(chain.state.residuals.noise).all() for chain in self.chains):
+        levels = [level for chain in self.chains for level in (chain.state.effects, chain.state.residuals)]
+        if not all(np.isfinite(level.noise).all() for level in levels):
             raise ModelError(
                 "Sampling broke down, because a scale matrix became singular. One outcome or effect may follow "
                 "exactly from the others, or a prior may be far from the data's scale."

@@ -1,6 +1,6 @@
 """The panel as the moves read it: rows by slot, orthonormal fixed columns, and the least-squares fit removed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -28,6 +28,21 @@ class SlotPanel:
     origin: Floats  # the coefficients are origin + basis @ those of the chain
     basis: Floats
 
+    def leading(self, count: int) -> "SlotPanel":
+        """Of the first outcomes alone. The spans still count all the coefficients."""
+        if count == len(self.y):
+            return self
+        patterns, pattern = _patterns(self.patterns[self.pattern, :count].T)
+        own = self.z_outcome < count
+        return replace(
+            self,
+            patterns=patterns,
+            pattern=pattern,
+            y=self.y[:count],
+            z=self.z[own],
+            z_outcome=self.z_outcome[own],
+        )
+
 
 def arrange_by_slot(panel: Panel, z_origins: Floats, compress: bool) -> SlotPanel:
     """Each random column is measured from its origin.
@@ -46,7 +61,7 @@ def arrange_by_slot(panel: Panel, z_origins: Floats, compress: bool) -> SlotPane
     if compress:
         kept = _compress(table, counts, subject * len(patterns) + pattern)
         table, counts, subject, pattern = table[:, kept], counts[kept], subject[kept], pattern[kept]
-    slots, subject_place, place = _by_slot(subject)
+    slots, subject_place, place = by_slot(subject, panel.n_subjects)
     order = np.argsort(place)
     y, x, z = np.split(np.ascontiguousarray(table[:, order]), np.cumsum([len(panel.y), len(x)]))
     return SlotPanel(
@@ -85,7 +100,7 @@ def _orthonormalise(panel: Panel) -> tuple[Floats, Ints, Floats, Floats]:
 def _patterns(observed: Bools) -> tuple[Bools, Ints]:
     """The complete pattern comes first, even if no row has it: the moves read the whole precision there."""
     patterns, pattern = find_patterns(np.pad(observed, ((0, 0), (1, 0)), constant_values=True))
-    order = np.lexsort(~patterns.T[::-1])
+    order = np.lexsort(~patterns.T[::-1]) if len(observed) else np.arange(1)
     return patterns[order], np.argsort(order)[pattern[1:]]
 
 
@@ -101,9 +116,9 @@ def _compress(table: Floats, counts: Floats, group: Ints) -> Bools:
     return kept
 
 
-def _by_slot(subject: Ints) -> tuple[Slots, Ints, Ints]:
+def by_slot(subject: Ints, n_subjects: int) -> tuple[Slots, Ints, Ints]:
     """The slots, and the new place of each subject and of each row."""
-    visits = np.bincount(subject)
+    visits = np.bincount(subject, minlength=n_subjects)
     subject_place = np.argsort(np.argsort(-visits, kind="stable"))
     slot = np.arange(len(subject)) - (np.cumsum(visits) - visits)[subject]
     slots = np.append(0, np.cumsum(np.bincount(slot)))

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from numba import types
 from numba.experimental import structref
@@ -161,8 +162,13 @@ def by_reference(record: Any) -> Any:
     """A record's own arrays behind one pointer, for kernels. A tuple of them would be slow to compile and to pass."""
     if not is_dataclass(record):
         return record
-    parts = tuple(by_reference(getattr(record, field.name)) for field in fields(record))
-    return _constructor(record.__class__)(parts)
+    if record not in _REFERENCES:
+        parts = tuple(by_reference(getattr(record, field.name)) for field in fields(record))
+        _REFERENCES[record] = _constructor(record.__class__)(parts)
+    return _REFERENCES[record]
+
+
+_REFERENCES: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()  # each lives as long as its record
 
 
 @structref.register

@@ -8,15 +8,16 @@ from numba import typeof, types
 from numba.extending import intrinsic
 from numpy.random import Generator
 
-from longmix.mcmc.moves.level import refresh_precision, score, values
-from longmix.mcmc.state import ChainState, LevelState
+from longmix.mcmc.moves.equations import conditional_deviance
+from longmix.mcmc.moves.level import refresh_precision, values
+from longmix.mcmc.state import ChainState, by_reference
 from longmix.numerics.arrays import Floats, Ints
 from longmix.numerics.jit import kernel
-from longmix.numerics.special import LOG_2PI, log
-from longmix.numerics.vectors import add, add_product, assign, dot
+from longmix.numerics.vectors import add, add_product, assign
 
-EFFECTS, RESIDUALS = 0, 1
-Move = tuple[Callable[[ChainState, LevelState, Generator], None], int]  # and the level that it is given
+Move = tuple[
+    Callable[[ChainState, Any, Generator], None], ChainState, Any
+]  # and the two records that it is given
 _SUM_EVERY = 4
 
 
@@ -38,34 +39,48 @@ class RunningSums(NamedTuple):
         return self[:6]
 
 
-def link(moves: Sequence[Move], reference: Any) -> Ints:
-    """(moves, 2) the address of each move's machine code, and its level."""
-    signature = (typeof(reference), _level_type(typeof(reference)), types.npy_rng)
-    compiled: list[Any] = [move for move, _ in moves]
-    for move in compiled:
-        if signature not in move.overloads:
-            move.compile(signature)
-    results = [move.overloads[signature] for move in compiled]
-    addresses = [result.library.get_pointer_to_function(result.fndesc.llvm_func_name) for result in results]
-    return np.array([addresses, [level for _, level in moves]], dtype=np.int64).T.copy()
+def link(moves: Sequence[Move]) -> Ints:
+    """(moves, 3) the addresses of each move's machine code and of its records, which the caller must keep."""
+    return np.array([_addresses(*move) for move in moves], dtype=np.int64).reshape(-1, 3)
 
 
-def _level_type(state: Any) -> Any:
-    return state.field_dict["effects"]
+def _addresses(move: Any, *records: Any) -> list[int]:
+    references = list(map(by_reference, records))
+    signature = (*map(typeof, references), types.npy_rng)
+    if signature not in move.overloads:
+        move.compile(signature)
+    result = move.overloads[signature]
+    return [result.library.get_pointer_to_function(result.fndesc.llvm_func_name), *map(_address, references)]
 
 
-def _call_address(context: Any, address: Any, state: Any, level: Any, rng: Any) -> Any:
+def _reference_as_integer(context: Any, reference: Any) -> Any:
+    def generate(target: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ptrtoint(builder.extract_value(arguments[0], 0), target.get_value_type(types.int64))
+
+    return types.int64(reference), generate
+
+
+def _call_address(context: Any, address: Any, state: Any, part: Any, rng: Any) -> Any:
+    """A record by reference is passed as its one pointer, whatever its type."""
+
     def generate(target: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        convention, kinds = target.call_conv, signature.args[1:]
+        convention, kinds = target.call_conv, (types.voidptr, types.voidptr, rng)
         pointer = builder.inttoptr(arguments[0], convention.get_function_type(types.none, kinds).as_pointer())
-        status, _ = convention.call_function(builder, pointer, types.none, kinds, arguments[1:])
+        records = [builder.inttoptr(own, target.get_value_type(types.voidptr)) for own in arguments[1:3]]
+        status, _ = convention.call_function(builder, pointer, types.none, kinds, [*records, arguments[3]])
         with builder.if_then(status.is_error):
             convention.return_status_propagate(builder, status)
 
-    return types.none(address, state, level, rng), generate
+    return types.none(address, state, part, rng), generate
 
 
+_as_integer: Any = intrinsic(_reference_as_integer)
 _call: Any = intrinsic(_call_address)
+
+
+@kernel
+def _address(reference: Any) -> int:
+    return _as_integer(reference)
 
 
 @kernel
@@ -84,7 +99,7 @@ def run_sweeps(
             break
         state.adaptation[0] = 1 / np.sqrt(1 + sweep) if tuning else 0.0
         for m in range(len(program)):
-            _call(program[m, 0], state, state.residuals if program[m, 1] else state.effects, rng)
+            _call(program[m, 0], program[m, 1], program[m, 2], rng)
         signals[0] += 1
 
 
@@ -134,20 +149,6 @@ def _add_to_sums(state: ChainState, sums: RunningSums) -> None:
     add(sums.effect_weights.ravel(), state.effects.weights.ravel(), 1.0)
     add(sums.noise.ravel(), state.residuals.noise.ravel(), 1.0)
     add(sums.residual_weights.ravel(), state.residuals.weights.ravel(), 1.0)
-
-
-@kernel
-def conditional_deviance(state: ChainState) -> float:
-    """-2 log density of the outcomes, given all the latent variables."""
-    residuals = state.residuals
-    total = dot(residuals.units.pattern_counts, residuals.log_det)
-    for k in range(len(residuals.noise)):
-        total += dot(residuals.noise[k], score(residuals, k))
-    for block in range(len(residuals.units.cells)):
-        cells, weights = residuals.units.cells[block], residuals.weights[block]
-        for i in range(len(cells)):
-            total += cells[i] * (LOG_2PI - log(weights[i]))
-    return total
 
 
 @kernel

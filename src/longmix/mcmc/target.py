@@ -6,28 +6,34 @@ from functools import cached_property
 
 import numpy as np
 
+from longmix.mcmc.arrangement import Arrangement, arrange
 from longmix.mcmc.distributions import Distribution
-from longmix.mcmc.location_shifts import effect_shifts, random_intercepts, residual_shifts, stack_shifts
-from longmix.mcmc.priors import Priors
+from longmix.mcmc.levels import LevelTemplate, level_prior, level_units
+from longmix.mcmc.location_shifts import (
+    LocationShift,
+    effect_shifts,
+    random_intercepts,
+    residual_shifts,
+    stack_shifts,
+)
+from longmix.mcmc.population import parameter_name
+from longmix.mcmc.priors import FURTHER, Priors
 from longmix.mcmc.slots import SlotPanel, arrange_by_slot
 from longmix.mcmc.state import (
     ChainState,
-    LevelPrior,
     LevelState,
-    LevelUnits,
-    LocationShifts,
     NormalEquations,
     PredictorPrior,
     RankCrossing,
     SlotData,
-    StepSizes,
     SubjectModes,
 )
+from longmix.mcmc.vector import Vector
 from longmix.model.blocks import Block, heavy, skewed
-from longmix.model.panel import Panel
+from longmix.model.events import Survival
+from longmix.model.panel import Panel, owners
 from longmix.model.parameters import Model, Parameters, flattened, unflattened
-from longmix.numerics.arrays import Bools, Floats, Indices, Ints
-from longmix.numerics.special import skew_means
+from longmix.numerics.arrays import Floats, Indices, Ints
 
 _MOST_MODES, _BIAS_POINTS = 4, 1000
 
@@ -38,6 +44,31 @@ class TargetDistribution:
     model: Model
     blocks: list[Block]
     priors: Priors
+    survival: Survival | None = None
+
+    @property
+    def n_subjects(self) -> int:
+        """With those who have a follow-up and no value."""
+        return self.panel.n_subjects if self.survival is None else len(self.survival.cause)
+
+    @property
+    def n_centres(self) -> int:
+        return int(self.panel.centre_of_subject.max()) + 1 if self.model.layout.centre_effects else 0
+
+    @property
+    def has_terms(self) -> bool:
+        return bool(self.model.events) or self.order.n_normal < len(self.panel.y)
+
+    @property
+    def rescaled(self) -> bool:
+        """Whether weights, or a model of the residual SD, divide each row by a factor of its own."""
+        return self.panel.weights is not None or bool(self.model.layout.residuals.spreads)
+
+    @property
+    def plain(self) -> bool:
+        """Whether it has normal outcomes and subjects' effects alone, so that `rows` holds its whole likelihood."""
+        further = self.has_terms or self.rescaled or self.n_centres or self.panel.has_limits
+        return not further and self.model.layout.residuals.plain
 
     @property
     def visit_weights(self) -> bool:
@@ -46,46 +77,118 @@ class TargetDistribution:
     @property
     def can_jump(self) -> bool:
         """Whether a subject's effects can have several modes, and the move between them applies."""
-        return len(self.panel.y) == 1 and self.visit_weights
+        apart = self.has_terms or self.model.layout.residuals.processes or not self.order.n_own
+        return len(self.panel.y) == 1 and self.visit_weights and not apart
 
     @property
     def stored_products(self) -> bool:
         """Whether each subject's information is a multiple of its plain cross-products."""
-        return len(self.panel.y) == 1 and not self.visit_weights
+        alike = not (self.visit_weights or self.rescaled or self.model.layout.residuals.processes)
+        return len(self.panel.y) == self.order.n_normal == 1 and alike
+
+    @cached_property
+    def order(self) -> Arrangement:
+        return arrange(self.panel, self.model.layout, self.n_subjects)
+
+    @cached_property
+    def layout(self) -> Vector:
+        return Vector.of(self.model, self.blocks, self.order, self.n_centres)
 
     @cached_property
     def rows(self) -> SlotPanel:
-        origins = self.priors.effect_centring.sum(
-            axis=0, where=~np.eye(self.model.layout.n_effects, dtype=bool)
-        )
-        compress = not (self.visit_weights or skewed(self.model.residuals))
-        return arrange_by_slot(self.panel, origins[np.concatenate(self.model.layout.coordinates)], compress)
+        """Of all the outcomes. Its origin and basis give the model's coefficients, in the model's order."""
+        order, residuals = self.order, self.model.layout.residuals
+        origins = self.priors.effect_centring.sum(axis=0, where=~np.eye(len(order.effects), dtype=bool))
+        apart = self.visit_weights or self.rescaled or self.panel.has_limits or residuals.processes
+        compress = not (apart or skewed(self.model.residuals))
+        rows = arrange_by_slot(order.panel, origins[order.effects][self._z_effect], compress)
+        spans = (self.panel.coefficient_slices[k] for k in order.outcomes)
+        places = np.argsort([c for span in spans for c in range(span.start, span.stop)])
+        return replace(rows, origin=rows.origin[places], basis=rows.basis[places])
+
+    @cached_property
+    def normal_rows(self) -> SlotPanel:
+        return self.rows.leading(self.order.n_normal)
+
+    @cached_property
+    def panel_rows(self) -> Ints:
+        """The panel's row behind each of the chain's, if those are not compressed."""
+        return self.order.rows[np.argsort(self.rows.row_place)]
+
+    @property
+    def centre_of_subject(self) -> Ints:
+        return self.panel.centre_of_subject[np.argsort(self.rows.subject_place)].astype(np.int64)
+
+    @cached_property
+    def uncentring(self) -> Floats:
+        """From the chain's effects to the model's. It is the exact inverse of the prior's centring."""
+        model = 2 * np.eye(len(self.order.effects)) - self.priors.effect_centring
+        return np.ascontiguousarray(model[:, self.order.effects])
+
+    def priors_of(self, piece: str) -> list[Distribution]:
+        """One for each number of a piece of the vector."""
+        waiting = {name: iter(self.priors.choices[name]) for name in FURTHER}
+        names = (parameter_name(block) for block in self.blocks for _ in range(math.prod(block.shape)))
+        priors = {place: next(waiting[name]) for place, name in enumerate(names) if name in FURTHER}
+        return [priors[place] for place in self.layout.pieces[piece].tolist()]
 
     def new_state(self, start: Parameters) -> ChainState:
         """A state at these parameters. Its effects are 0, and its residuals' noise is not yet computed."""
         parameters = self.vector(start)
-        views = {
-            b.name: view for b, view in zip(self.blocks, unflattened(parameters, self.blocks), strict=True)
-        }
+        views, order = self.layout.views(parameters), self.order
         coefficients, loadings = views["coefficients"], views.get("loadings", np.ones(len(self.rows.y)))
-        p, q, n = len(coefficients), self.model.layout.n_effects, self.panel.n_subjects
+        p, q, n = len(coefficients), len(order.effects), self.n_subjects
+        # Beside centres, this level only holds each subject's effects together. Two others are moved.
+        scale = np.eye(q) if self.n_centres else views["effect_scale"]
+        shifts = [] if self.n_centres else self._effect_shifts
+        effects = self._effects(order.effects, order.layout.effect_blocks, n, shifts)
+        by_coefficient = np.repeat(loadings, np.diff(self.rows.spans))
         return ChainState(
             data=self._data,
             prior=self._predictor_prior,
             parameters=parameters,
             coefficients=coefficients,
             loadings=loadings,
-            effects=self._effects.new_state(views, np.repeat(loadings, np.diff(self.rows.spans))),
-            residuals=self._residuals.new_state(views, np.ones(p)),
-            equations=NormalEquations(*map(np.zeros, [(q, q, n), (p, q, n), (p, p), (q, n), (p,)])),
-            modes=SubjectModes(np.zeros((n, _MOST_MODES * self.can_jump, q)), np.zeros(n, dtype=np.int64)),
-            crossing=RankCrossing(*map(np.zeros, [(2, q, q), (3 + p + q + q * q,), (2, _BIAS_POINTS)])),
+            effects=effects.new_state(
+                scale, views.get("effect_skew"), views.get("effect_df"), by_coefficient
+            ),
+            residuals=self._residuals.new_state(
+                views["residual_scale"], views.get("residual_skew"), views.get("residual_df"), np.ones(p)
+            ),
+            equations=no_equations(p, q, n),
+            modes=SubjectModes(
+                np.zeros((n, _MOST_MODES * self.can_jump, order.n_own)), np.zeros(n, dtype=np.int64)
+            ),
+            crossing=RankCrossing(*map(np.zeros, [(2, q, q), (3 + p + q * (q + 3),), (2, _BIAS_POINTS)])),
             adaptation=np.zeros(1),
+        )
+
+    def new_levels(self, views: dict[str, Floats], loadings: Floats) -> tuple[LevelState, LevelState]:
+        """The subjects' and the centres'."""
+        order, shifts, skew, df = (
+            self.order,
+            self._effect_shifts,
+            views.get("effect_skew"),
+            views.get("effect_df"),
+        )
+        q, count = order.n_own, len(order.own_blocks)
+        above = [
+            shift._replace(coordinate=shift.coordinate - q, values=np.ones(self.n_centres))
+            for shift in shifts
+            if shift.coordinate >= q and shift.constant
+        ]
+        below = [shift for shift in shifts if shift.coordinate < q]
+        subjects = self._effects(order.effects[:q], order.own_blocks, self.n_subjects, below)
+        centres = self._effects(order.effects[q:], order.centre_blocks, self.n_centres, above)
+        own_df, centre_df = (None, None) if df is None else (df[:count], df[count:])
+        return (
+            subjects.new_state(views["effect_scale"], None if skew is None else skew[:q], own_df, loadings),
+            centres.new_state(views["centre_scale"], views.get("centre_skew"), centre_df, loadings),
         )
 
     def parameters(self, vectors: Floats) -> Parameters:
         """From chains' vectors of parameters, with any leading axes. The effects are centred as in their prior."""
-        coefficients, *others = unflattened(vectors, self.blocks)
+        coefficients, *others = unflattened(self.layout.to_blocks(vectors), self.blocks)
         coefficients = self.rows.origin + coefficients @ self.rows.basis.T
         return Parameters.from_blocks(self.model, self.blocks, [coefficients, *others])
 
@@ -93,12 +196,18 @@ class TargetDistribution:
         """The reverse of `parameters`."""
         coefficients, *others = parameters.values(self.blocks)
         coefficients = (coefficients - self.rows.origin) @ np.linalg.inv(self.rows.basis).T
-        return flattened([coefficients, *others], self.blocks)
+        return self.layout.from_blocks(flattened([coefficients, *others], self.blocks))
+
+    @property
+    def _z_effect(self) -> Ints:
+        return np.array(sum(self.order.layout.coordinates, ()), dtype=np.int64)
 
     @cached_property
     def _data(self) -> SlotData:
-        rows, z_effect = self.rows, np.concatenate(self.model.layout.coordinates)
-        stored = self.stored_products
+        rows, stored = self.normal_rows, self.stored_products
+        z_effect = self._z_effect[: len(rows.z)]
+        unchanging = not (self.rescaled or self.has_terms or self.model.layout.residuals.processes)
+        intercepts = random_intercepts(rows, z_effect, self.order.n_own)
         return SlotData(
             slots=rows.slots,
             y=rows.y,
@@ -109,7 +218,7 @@ class TargetDistribution:
             z_spans=np.searchsorted(rows.z_outcome, np.arange(len(rows.y) + 1)),
             z_outcome=rows.z_outcome,
             z_effect=z_effect,
-            random_intercept=random_intercepts(rows, z_effect),
+            random_intercept=intercepts if unchanging else np.full_like(intercepts, -1),
             zz=_products(rows, rows.z if stored else rows.z[:0]),
             xz=_products(rows, rows.x if stored else rows.z[:0]),
         )
@@ -120,120 +229,68 @@ class TargetDistribution:
         combinations = self.priors.centring @ self.rows.basis
         root = combinations / sds[:, None]
         mean = np.linalg.solve(combinations, means - self.priors.centring @ self.rows.origin)
-        return PredictorPrior(mean, np.ascontiguousarray(root.T @ root), self.priors.units.loadings)
+        units = self.priors.units.loadings[self.order.outcomes]
+        return PredictorPrior(mean, np.ascontiguousarray(root.T @ root), units)
 
-    @cached_property
-    def _effects(self) -> "_LevelTemplate":
-        layout, n, is_skewed = self.model.layout, self.panel.n_subjects, skewed(self.model.effects)
-        complete, each = np.ones((1, layout.n_effects), dtype=bool), np.zeros(n, dtype=np.int64)
-        shifts = effect_shifts(self.rows, self._data.z_effect) if is_skewed else []
-        return _LevelTemplate(
-            "effect",
-            is_skewed,
-            _block_of_coordinate(layout.effect_blocks),
-            _units(layout.effect_blocks, complete, each, np.ones(n), np.arange(n)),
-            stack_shifts(shifts, layout.n_effects, n, len(self.rows.origin)),
-            _level_prior(self.priors, "effect", layout.effect_blocks),
+    def _effects(
+        self, members: Ints, blocks: tuple[Indices, ...], n: int, shifts: list[LocationShift]
+    ) -> LevelTemplate:
+        complete, each = np.ones((1, len(members)), dtype=bool), np.zeros(n, dtype=np.int64)
+        return LevelTemplate(
+            skewed(self.model.effects),
+            blocks,
+            level_units(blocks, complete, each, np.ones(n), np.arange(n)),
+            stack_shifts(shifts, len(members), n, len(self.rows.origin)),
+            level_prior(self.priors, "effect", members, blocks),
         )
 
     @cached_property
-    def _residuals(self) -> "_LevelTemplate":
-        rows, blocks, is_skewed = self.rows, self.model.layout.residuals.blocks, skewed(self.model.residuals)
+    def _effect_shifts(self) -> list[LocationShift]:
+        shifts = effect_shifts(self.rows, self._z_effect) if skewed(self.model.effects) else []
+        return [
+            own for own in shifts if self._keeps_hazards(own, self.uncentring[:, own.coordinate], own.values)
+        ]
+
+    @cached_property
+    def _residuals(self) -> LevelTemplate:
+        rows, blocks, is_skewed = (
+            self.normal_rows,
+            self.order.layout.residuals.blocks,
+            skewed(self.model.residuals),
+        )
         owner = np.arange(len(rows.subject)) if self.visit_weights else rows.subject
-        return _LevelTemplate(
-            "residual",
+        shifts = residual_shifts(rows) if is_skewed and not self.rescaled else []
+        still = np.zeros(len(self.uncentring)), np.zeros(self.n_subjects)
+        shifts = [own for own in shifts if self._keeps_hazards(own, *still)]
+        return LevelTemplate(
             is_skewed,
-            _block_of_coordinate(blocks),
-            _units(blocks, rows.patterns, rows.pattern, rows.counts, owner),
-            stack_shifts(
-                residual_shifts(rows) if is_skewed else [], len(rows.y), len(owner), len(rows.origin)
-            ),
-            _level_prior(self.priors, "residual", blocks),
+            blocks,
+            level_units(blocks, rows.patterns, rows.pattern, rows.counts, owner),
+            stack_shifts(shifts, len(rows.y), len(owner), len(rows.origin)),
+            level_prior(self.priors, "residual", self.order.outcomes[: len(rows.y)], blocks),
         )
 
-
-@dataclass(frozen=True, eq=False)
-class _LevelTemplate:
-    """The part of a level's state that all chains share."""
-
-    name: str
-    skewed: bool
-    block: Ints
-    units: LevelUnits
-    shifts: LocationShifts
-    prior: LevelPrior
-
-    def new_state(self, parameters: dict[str, Floats], loadings: Floats) -> LevelState:
-        """A level that has no skews or no tails holds them at the normal's values."""
-        scale = parameters[f"{self.name}_scale"]
-        skew = parameters.get(f"{self.name}_skew", np.zeros(len(scale)))
-        df = parameters.get(f"{self.name}_df", np.full(len(self.prior.df), np.inf))
-        (size, units), patterns = self.units.seen.shape, len(self.units.patterns)
-        step = min(3 / math.sqrt(units), 1.0)
-        steps = StepSizes(
-            sd=np.sqrt(np.diagonal(scale) + skew**2),
-            information=np.diag(1 / np.diagonal(scale)),
-            skew=np.full((2, size, 3 + size + len(self.shifts.coordinate)), step),
-            scale=np.full((2, size, size), step),
-            intercept=np.full((size, size + 1), step),
-            tails=np.full((len(df), 2), step),
-        )
-        return LevelState(
-            skewed=self.skewed,
-            block=self.block,
-            units=self.units,
-            shifts=replace(self.shifts, loadings=loadings),
-            prior=replace(self.prior, scale=self.prior.scale.copy()),  # the first warm-up changes it
-            steps=steps,
-            scale=scale,
-            skew=skew,
-            df=df,
-            precision=np.zeros((patterns, size, size)),
-            log_det=np.zeros(patterns),
-            half_normals=self.units.seen * skew_means(df)[self.block, None] * self.skewed,
-            noise=np.zeros((size, units)),
-            weights=np.ones((len(df), units)),
-        )
+    def _keeps_hazards(self, shift: LocationShift, effects: Floats, by_subject: Floats) -> bool:
+        """Whether the markers' curves stay as they are between the visits too, if the effects fall so far."""
+        if self.survival is None:
+            return True
+        falls = by_subject[self.rows.subject_place][owners(self.survival.nodes.starts) % self.n_subjects]
+        coefficients = self.rows.basis @ shift.coefficients
+        for hazard in self.survival.hazards:
+            rises, sizes = (
+                hazard.fixed @ coefficients @ hazard.x,
+                hazard.fixed @ abs(coefficients) @ abs(hazard.x),
+            )
+            if np.abs(rises - hazard.random @ effects @ hazard.z * falls).max(initial=0) > 1e-8 * (
+                1 + sizes.max(initial=0)
+            ):
+                return False
+        return True
 
 
-def _block_of_coordinate(blocks: tuple[Indices, ...]) -> Ints:
-    return np.array([b for _, b in sorted((k, b) for b, block in enumerate(blocks) for k in block)])
-
-
-def _units(
-    blocks: tuple[Indices, ...], patterns: Bools, pattern: Ints, counts: Floats, owner: Ints
-) -> LevelUnits:
-    seen = np.ascontiguousarray(patterns[pattern].T, dtype=float)
-    cells = np.array([np.bincount(owner, counts * seen[list(block)].sum(axis=0)) for block in blocks])
-    most = int(cells.max())
-    return LevelUnits(
-        seen=seen,
-        patterns=patterns,
-        pattern=pattern,
-        pattern_counts=np.bincount(pattern, counts, len(patterns)).astype(float),
-        incomplete=any((patterns[:, block] != patterns[:, block[:1]]).any() for block in blocks),
-        owners=np.append(np.flatnonzero(owner == 0), len(owner)).astype(np.uint64),
-        cells=cells.astype(float),
-        cell_counts=np.array(
-            [np.bincount(own.astype(int), minlength=most + 1) for own in cells], dtype=float
-        ),
-    )
-
-
-def _level_prior(priors: Priors, level: str, blocks: tuple[Indices, ...]) -> LevelPrior:
-    scales, skews, dfs = (priors.choices[f"{level}_{kind}"] for kind in ("scale", "skew", "df"))
-    sizes = {k: len(block) for block in blocks for k in block}
-    return LevelPrior(
-        skew=np.array([prior.values for prior in skews], dtype=float),
-        scale=np.array([_scale_row(prior, sizes[k]) for k, prior in enumerate(scales)], dtype=float),
-        df=np.array([(p.lower, *(1, *p.values)[-2:]) for p in (dfs[b[0]] for b in blocks)], dtype=float),
-    )
-
-
-def _scale_row(prior: Distribution, size: int) -> tuple[float, ...]:
-    a, b = prior.values
-    df, scale = {"half-t": (a, b), "inverse-wishart": (b, a), "inverse-gamma": (2 * a, 2 * b)}[prior.name]
-    return df, scale, size, prior.name == "half-t"
+def no_equations(coefficients: int, effects: int, units: int) -> NormalEquations:
+    p, q, n = coefficients, effects, units
+    return NormalEquations(*map(np.zeros, [(q, q, n), (p, q, n), (p, p), (q, n), (p,)]))
 
 
 def _products(rows: SlotPanel, columns: Floats) -> Floats:

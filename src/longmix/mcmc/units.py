@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from longmix.mcmc.arrangement import on_link_scale
 from longmix.model.panel import Panel
 from longmix.model.random_effects import Layout
 from longmix.numerics.arrays import Bools, Floats
@@ -13,7 +14,9 @@ _REMOTE = 3.0  # a column this many of its sizes from 0 makes its effect nearly 
 
 @dataclass(frozen=True, eq=False)
 class StandardUnits:
-    outcomes: Floats  # (outcomes,) their SDs; one for all under "shared"
+    outcomes: (
+        Floats  # (outcomes,) their SDs, or 1 on the link scale if not normal; one for all under "shared"
+    )
     loadings: Floats  # (outcomes,) each SD over the pooled one; free loadings, in these units, have length 1
     effects: Floats  # (effects,) once centred
     # (effects, effects) moves each intercept to where its slopes' columns are nearest to 0
@@ -22,15 +25,24 @@ class StandardUnits:
     coefficients: Floats  # (coefficients,)
     coefficient_centres: Floats  # an outcome's mean for its intercept; 0 for the rest
     centring: Floats  # (coefficients, coefficients) moves each intercept to the means of its covariates
+    least_squares: Floats  # (coefficients,) on the link scale, roughly
 
 
 def measure(panel: Panel, layout: Layout) -> StandardUnits:
-    own = np.nanstd(panel.response, axis=1)
+    normal, panel = [family.normal for family in panel.families], on_link_scale(panel)
+    own = np.where(normal, np.nanstd(panel.response, axis=1), 1.0)
     pooled = float(np.sqrt(np.mean(own**2)))
     outcomes = np.full(len(own), pooled) if layout.structure == "shared" else own
     reach = np.full(len(own), pooled) if layout.scaled else outcomes
+    fit = np.concatenate(
+        [np.linalg.solve(triangle[:-1, :-1], triangle[:-1, -1]) for triangle in panel.triangles]
+    )
     return StandardUnits(
-        outcomes, own / pooled, *_effect_units(panel, layout, reach), *_coefficient_units(panel, outcomes)
+        outcomes,
+        own / pooled,
+        *_effect_units(panel, layout, reach),
+        *_coefficient_units(panel, outcomes),
+        fit.astype(float),
     )
 
 
@@ -41,9 +53,9 @@ def _effect_units(panel: Panel, layout: Layout, outcomes: Floats) -> tuple[Float
         columns = panel.x[panel.random[k]][:, slice(None) if layout.common else panel.observed[k]]
         intercepts = [a for a, column in zip(entries, columns, strict=True) if (column == 1).all()]
         for a, column in zip(entries, columns, strict=True):
-            origin = 0.0
-            if intercepts and np.ptp(column) and _go_together(layout, intercepts[0], a):
-                origin = centring[intercepts[0], a] = np.clip(0.0, column.min(), column.max())
+            origin, partners = 0.0, [b for b in intercepts if _go_together(layout, b, a)]
+            if partners and np.ptp(column):
+                origin = centring[partners[0], a] = np.clip(0.0, column.min(), column.max())
             size = np.sqrt(np.mean((column - origin) ** 2))
             units[a], remote[a] = outcomes[k] / size, abs(origin) > _REMOTE * size
     return units, centring, remote

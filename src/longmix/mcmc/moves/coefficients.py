@@ -4,6 +4,7 @@ Chib and Carlin (1999), "On MCMC sampling in hierarchical longitudinal models".
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -18,18 +19,27 @@ from longmix.numerics.jit import kernel
 from longmix.numerics.vectors import add, assign, dot
 
 
+class Eliminated(NamedTuple):
+    """The coefficients' likelihood, with a level's effects integrated out."""
+
+    cross: Floats  # (coefficients, effects, units) the cross information, solved by the effects' factors
+    information: Floats  # lower triangle
+    gradient: Floats
+
+
 @kernel
 def draw_coefficients_and_effects(state: ChainState, effects: LevelState, rng: Generator) -> None:
     """Draw the coefficients with the effects integrated out, then the effects. Both are drawn as changes."""
     equations = state.equations
-    factors = add_level_precision(effects, effects.precision[0], equations.information, 1.0)
-    factor_stack(factors)
-    change = np.empty(equations.gradient.shape)
-    for a in range(len(change)):
-        assign(change[a], score(effects, a), -1.0)
-        add(change[a], equations.gradient[a], 1.0)
-    solve_stack(factors, change)
-    _draw_coefficients(state, factors, change, rng)
+    factors, change = factor_effects(state, effects)
+    cross, information, gradient = eliminate_effects(state, factors, change)
+    add_coefficient_prior(state, information, gradient)
+    step = draw_normal(information, gradient, rng)
+    # It is NaN by rounding, with a residual scale near 0. The coefficients then stay.
+    for c in range(0 if math.isnan(dot(step, step)) else len(step)):
+        state.coefficients[c] += step[c]
+        add(change.ravel(), cross[c].ravel(), -step[c])
+        add(equations.gradient.ravel(), equations.cross_information[c].ravel(), -step[c])
     flat = change.ravel()
     for i in range(len(flat)):
         flat[i] += rng.standard_normal()
@@ -39,24 +49,36 @@ def draw_coefficients_and_effects(state: ChainState, effects: LevelState, rng: G
 
 
 @kernel
-def _draw_coefficients(state: ChainState, factors: Floats, whitened: Floats, rng: Generator) -> None:
-    """`whitened` is the effects' gradient, solved by their factors. It follows the coefficients."""
-    equations = state.equations
-    size, prior = len(state.coefficients), state.prior.precision
+def factor_effects(state: ChainState, effects: LevelState) -> tuple[Floats, Floats]:
+    """The factors of each unit's conditional precision, and the gradient of its log density solved by them."""
+    factors = add_level_precision(effects, effects.precision[0], state.equations.information, 1.0)
+    factor_stack(factors)
+    whitened = np.empty(effects.noise.shape)
+    for a in range(len(whitened)):
+        assign(whitened[a], score(effects, a), -1.0)
+        add(whitened[a], state.equations.gradient[a], 1.0)
+    solve_stack(factors, whitened)
+    return factors, whitened
+
+
+@kernel
+def eliminate_effects(state: ChainState, factors: Floats, whitened: Floats) -> Eliminated:
+    equations, size = state.equations, len(state.coefficients)
     cross = np.empty(equations.cross_information.shape)
-    information, gradient = np.empty((size, size)), np.empty(size)
+    information, gradient = np.zeros((size, size)), np.empty(size)
     for c in range(size):
         own = cross[c].ravel()
         assign(own, equations.cross_information[c].ravel(), 1.0)
         solve_stack(factors, cross[c])
         gradient[c] = equations.fixed_gradient[c] - dot(own, whitened.ravel())
-        gradient[c] += dot(prior[c], state.prior.mean) - dot(prior[c], state.coefficients)
         for d in range(c + 1):
-            information[c, d] = equations.fixed_information[c, d] - dot(own, cross[d].ravel()) + prior[c, d]
-    change = draw_normal(information, gradient, rng)
-    if math.isnan(dot(change, change)):  # rounding, with a residual scale near 0: the coefficients stay
-        return
-    for c in range(size):
-        state.coefficients[c] += change[c]
-        add(whitened.ravel(), cross[c].ravel(), -change[c])
-        add(equations.gradient.ravel(), equations.cross_information[c].ravel(), -change[c])
+            information[c, d] = equations.fixed_information[c, d] - dot(own, cross[d].ravel())
+    return Eliminated(cross, information, gradient)
+
+
+@kernel
+def add_coefficient_prior(state: ChainState, information: Floats, gradient: Floats) -> None:
+    prior = state.prior.precision
+    add(information.ravel(), prior.ravel(), 1.0)
+    for c in range(len(gradient)):
+        gradient[c] += dot(prior[c], state.prior.mean) - dot(prior[c], state.coefficients)

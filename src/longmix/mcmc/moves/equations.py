@@ -7,7 +7,7 @@ from longmix.mcmc.moves.level import score, unit_precision, values
 from longmix.mcmc.state import ChainState, LevelState
 from longmix.numerics.arrays import Floats
 from longmix.numerics.jit import kernel
-from longmix.numerics.special import skew_mean
+from longmix.numerics.special import LOG_2PI, log, skew_mean
 from longmix.numerics.vectors import add, add_product, add_to_rows, add_to_subjects, assign, dot, times
 from longmix.subject.information import add_information
 
@@ -29,6 +29,20 @@ def refresh_noise(state: ChainState, residuals: LevelState, rng: Generator) -> N
         skew, centre = residuals.skew[k], skew_mean(residuals.df[residuals.block[k]])
         for i in range(len(noise)):
             noise[i] = seen[i] * (noise[i] - skew * (half_normals[i] - centre))
+
+
+@kernel
+def conditional_deviance(state: ChainState) -> float:
+    """-2 log density of the outcomes, given all the latent variables."""
+    residuals = state.residuals
+    total = dot(residuals.units.pattern_counts, residuals.log_det)
+    for k in range(len(residuals.noise)):
+        total += dot(residuals.noise[k], score(residuals, k))
+    for block in range(len(residuals.units.cells)):
+        cells, weights = residuals.units.cells[block], residuals.weights[block]
+        for i in range(len(cells)):
+            total += cells[i] * (LOG_2PI - log(weights[i]))
+    return total
 
 
 @kernel

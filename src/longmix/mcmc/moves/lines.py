@@ -29,6 +29,11 @@ _HALF_VARIANCE = 1 - 2 / math.pi
 
 @kernel
 def draw_effects_along_lines(state: ChainState, effects: LevelState, rng: Generator) -> None:
+    along_lines(state, effects, np.bool_(False), rng)
+
+
+@kernel
+def along_lines(state: ChainState, effects: LevelState, backwards: np.bool_, rng: Generator) -> None:
     """One draw along each of a set of lines that are conjugate in the normal part of the density."""
     shares, residual_shares = half_normal_shares(effects), half_normal_shares(state.residuals)
     factors = _curvature(state, shares, residual_shares)
@@ -39,8 +44,8 @@ def draw_effects_along_lines(state: ChainState, effects: LevelState, rng: Genera
     for k in range(len(state.data.y)):
         add_projection(state, k, value_gradient(state.residuals, residual_shares, k), means)
     solve_stack(factors, means)
-    for a in range(len(means)):
-        line = np.zeros(means.shape)
+    for turn in range(len(means)):
+        a, line = len(means) - 1 - turn if backwards else turn, np.zeros(means.shape)
         line[a].fill(1.0)
         solve_stack_transposed(factors, line)
         _draw_effects_along(state, line[: a + 1], means[a], shares, residual_shares, rng)

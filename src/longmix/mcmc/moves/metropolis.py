@@ -22,6 +22,13 @@ def propose(step: float, rng: Generator) -> float:
 
 
 @kernel
+def autoregression(step: float, rng: Generator) -> tuple[float, float]:
+    """The share of the way to a normal's mean, and the SD of fresh noise, that together keep that normal."""
+    share = min(step * rng.random(), 1.0)
+    return share, math.sqrt(share * (2 - share))
+
+
+@kernel
 def accept(log_ratio: float, rng: Generator) -> bool:
     """A ratio of NaN is refused."""
     return math.log(rng.random()) < log_ratio

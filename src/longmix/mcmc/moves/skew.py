@@ -59,11 +59,11 @@ def walk_coordinate(
     rng: Generator,
 ) -> None:
     """Walk, then redraw the half-normals. `precision` and `score` say what is known of each unit's noise."""
-    start, sample = _start(level, k), _conditional_sample(level, k, precision, score)
+    start, sample = _start(level, k), conditional_sample(level, k, precision, score)
     sloped, steps = not (collapsed or level.units.incomplete), level.steps.skew[1 if collapsed else 0, k]
     centring = skew_mean(level.df[level.block[k]]) - _HALF_MEAN * _mean_inverse(sample.roots)
     point = start
-    current = _log_likelihood(sample, point[_SKEW], point[_SD]) + _log_prior(state, level, k, point)
+    current = log_likelihood(sample, point[_SKEW], point[_SD]) + _log_prior(state, level, k, point)
     for turn in range(-2, len(steps)):
         kind = _TRADE if turn == -2 else turn
         if not _applies(level, k, kind, sloped) or (kind == _FLIP and rng.random() < 0.7):
@@ -71,13 +71,13 @@ def walk_coordinate(
         step = propose(steps[max(kind, 0)], rng)
         trial, jacobian = _step(level, k, point, kind, step, sloped, centring)
         moved = _sample_at(level, k, sample, point, trial)
-        proposed = _log_likelihood(moved, trial[_SKEW], trial[_SD]) + _log_prior(state, level, k, trial)
+        proposed = log_likelihood(moved, trial[_SKEW], trial[_SD]) + _log_prior(state, level, k, trial)
         accepted = accept(proposed - current + jacobian, rng)
         if kind != _FLIP:
             steps[kind] = tune(state, steps[kind], accepted)
         if accepted:
             point, sample, current = trial, moved, proposed
-    _redraw_half_normals(level, k, sample, point[_SKEW], point[_SD], rng)
+    redraw_half_normals(level, k, sample, point[_SKEW], point[_SD], rng)
     _apply(state, level, k, point)
 
 
@@ -192,7 +192,7 @@ def _apply(state: ChainState, level: LevelState, k: int, point: Floats) -> None:
 
 
 @kernel
-def _conditional_sample(level: LevelState, k: int, precision: Floats, score: Floats) -> SkewNormalSample:
+def conditional_sample(level: LevelState, k: int, precision: Floats, score: Floats) -> SkewNormalSample:
     """A unit with no information gets so much extra variance that it has no say."""
     weights, half_normals, n = level.weights[level.block[k]], level.half_normals[k], len(score)
     skew, variance = level.skew[k], 1 / level.precision[0, k, k]
@@ -207,7 +207,7 @@ def _conditional_sample(level: LevelState, k: int, precision: Floats, score: Flo
 
 
 @kernel
-def _log_likelihood(sample: SkewNormalSample, skew: float, sd: float) -> float:
+def log_likelihood(sample: SkewNormalSample, skew: float, sd: float) -> float:
     values, _, extra = sample
     variance, total = sd * sd, 0.0
     slants, squares = np.empty(len(values)), np.empty(len(values))  # the second, of each density's factor
@@ -224,7 +224,7 @@ def _log_likelihood(sample: SkewNormalSample, skew: float, sd: float) -> float:
 
 
 @kernel
-def _redraw_half_normals(
+def redraw_half_normals(
     level: LevelState, k: int, sample: SkewNormalSample, skew: float, sd: float, rng: Generator
 ) -> None:
     """The noise makes up the difference, so that the outcomes stay as they are."""
