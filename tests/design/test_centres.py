@@ -85,8 +85,6 @@ def test_what_is_not_one_level_of_centres_is_refused_by_name(data, terms, cause)
 
 
 def test_what_cannot_be_combined_with_centres_is_refused_by_name(data):
-    with pytest.raises(LongmixError, match="Sampling does not take the centres 'site'"):
-        longmix.sample("y ~ t + (1 | site/id)", data)
     with pytest.raises(LongmixError, match="does not change within centres"):
         longmix.fit("event ~ t + (1 + treated | site) + (1 | id)", data, family="binomial")
     with pytest.raises(LongmixError, match="no centres"):

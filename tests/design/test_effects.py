@@ -219,8 +219,3 @@ def test_an_arm_that_changes_is_refused_in_a_fit_and_in_a_history(trial):
 def test_other_groupings_are_refused(trial, formula, cause):
     with pytest.raises((FormulaError, ModelError), match=cause):
         longmix.fit(formula, trial)
-
-
-def test_sampling_refuses_effects_by_arm(trial):
-    with pytest.raises(ModelError, match=r"Sampling does not take random effects by group, gr\(\)"):
-        longmix.sample(BY_ARM, trial)

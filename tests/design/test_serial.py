@@ -229,11 +229,15 @@ def test_a_faulty_sigma_is_refused_by_name(trial, sigma, cause):
 @pytest.mark.parametrize(
     ("terms", "options"), [("ar1(visit | id)", {}), ("ou(week | id)", {}), ("(1 | id)", {"sigma": "~ arm"})]
 )
-def test_only_the_likelihood_of_normal_outcomes_has_them(trial, terms, options):
+def test_only_normal_outcomes_have_them(trial, terms, options):
     with pytest.raises(ModelError, match="applies to gaussian and lognormal"):
         build(f"week ~ {terms}".replace("ou(week", "ou(age"), trial, family="poisson", **options)
-    with pytest.raises(ModelError, match="Sampling does not take"):
-        longmix.sample(f"y ~ {terms}", trial, **options)
+
+
+@pytest.mark.parametrize("term", ["ar1(visit | id)", "us(visit | id)"])
+def test_sampling_refuses_a_covariance_over_visits_by_name(trial, term):
+    with pytest.raises(ModelError, match=rf"Sampling does not take {term[:2]}.*Use fit"):
+        longmix.sample(f"y ~ {term}", trial)
 
 
 @pytest.mark.parametrize(

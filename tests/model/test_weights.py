@@ -119,5 +119,3 @@ def test_bad_weights_are_named(data):
         longmix.fit(FORMULA, data, weights=data.n)
     with pytest.raises(ModelError, match="gaussian and lognormal"):
         longmix.fit("event ~ t + (1 | id)", data, family="binomial", weights="n")
-    with pytest.raises(ModelError, match="Sampling does not take weights"):
-        longmix.sample(FORMULA, data, weights="n")

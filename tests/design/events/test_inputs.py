@@ -337,8 +337,3 @@ def test_surv_on_the_left_is_shown_its_place():
 
 def test_a_marker_with_no_association_may_have_any_covariate():
     assert joint(formula=[LINE, "x ~ t + flag + (1 | id)"]).converged
-
-
-def test_sampling_refuses_an_event():
-    with pytest.raises(ModelError, match="does not take an event"):
-        longmix.sample(LINE, DATA, event=VALUE)

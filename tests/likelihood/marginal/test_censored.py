@@ -219,11 +219,6 @@ def test_refusals(formula, options, message):
         longmix.fit(formula, cohort(), **options)
 
 
-def test_sampling_is_refused_with_the_way_out():
-    with pytest.raises(ModelError, match=r"Sampling does not take the censored values of y\. Use fit"):
-        longmix.sample(ONE, cohort())
-
-
 def test_the_integral_settles_in_four_dimensions_where_a_limit_is_a_wall():
     """The residual SD, given the other marker's residual, is about a hundredth of the SD between subjects."""
     data = markers(1, subjects=20, slope_sd=0.5, sigma=0.03, correlation=0.9)

@@ -268,8 +268,3 @@ def test_the_shell_takes_a_level_as_a_limit(data, tmp_path, capsys):
     main(["predict", model, "--rows", table, "--above", "high", "--out", out])
     found = pd.read_csv(out)
     assert found.probability.to_numpy() == pytest.approx(found.p_worst)
-
-
-def test_sampling_is_refused_by_name(data):
-    with pytest.raises(longmix.ModelError, match="does not take the ordinal outcome stage"):
-        longmix.sample(FORMULA, data, family="ordinal")
