@@ -206,6 +206,11 @@ class FollowUp:
     cause: Ints  # 0 if censored, and 1 for the first event
     columns: dict[str, Values] = field(repr=False)  # of the design's `event_variables`
 
+    @property
+    def before_entry(self) -> tuple[Floats, Floats] | None:
+        """The two ends of each subject's span, if anyone entered late."""
+        return (np.zeros(len(self.entry)), self.entry) if self.entry.any() else None
+
     def __getitem__(self, chosen: Ints) -> "FollowUp":
         columns = {name: values[chosen] for name, values in self.columns.items()}
         return FollowUp(

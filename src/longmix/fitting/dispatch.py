@@ -88,11 +88,6 @@ def _events(problem: Problem) -> str:
     return "an event" if problem.design.events else ""
 
 
-def _late_entry(problem: Problem) -> str:
-    late = problem.dataset is not None and problem.design.events and problem.data.follow_up.entry.any()
-    return "late entry" if late else ""
-
-
 def _beside_events(problem: Problem) -> list[str]:
     """A hazard follows the random effects of subjects. A process that never returns would be left out of it."""
     serial = (term for formula in problem.design.parsed for term in formula.right.serial)
@@ -103,7 +98,6 @@ def _beside_events(problem: Problem) -> list[str]:
 _LIKELIHOOD: tuple[Engine, ...] = ("profiled", "serial", "marginal")
 COMPONENTS = (
     Component(_events, (*_LIKELIHOOD, "sampler")),  # they fit its markers first
-    Component(_late_entry, _LIKELIHOOD),
     Component(_centres, (*_LIKELIHOOD, "sampler")),
     Component(_other_families, ("marginal", "sampler")),
     Component(_proportions, ("marginal",)),

@@ -62,11 +62,10 @@ def fit_joint(problem: Problem, markers: LikelihoodEstimate, quadrature: int | N
         problem.data.follow_up,
         markers.solution if isinstance(markers.solution, SerialSolution) else None,
     )
-    before_entry = (np.zeros(len(follow_up.entry)), follow_up.entry) if follow_up.entry.any() else None
     joint = Joint(
         problem.panel,
         problem.model,
-        partial(survival_of, problem.design, problem.aliasing.kept, follow_up, before_entry),
+        partial(survival_of, problem.design, problem.aliasing.kept, follow_up, follow_up.before_entry),
         markers.point,
         conditional(markers, markers.point).mean.T,
         serial.optima[0].state.position if serial else None,

@@ -64,7 +64,10 @@ def pose_target(
     if model.events:
         from longmix.design.events.hazards import survival_of
 
-        survival = survival_of(problem.design, problem.aliasing.kept, problem.data.follow_up, None, _FINENESS)
+        follow_up = problem.data.follow_up
+        survival = survival_of(
+            problem.design, problem.aliasing.kept, follow_up, follow_up.before_entry, _FINENESS
+        )
     chosen = choose_priors(priors, problem.panel, model, blocks, survival)
     return TargetDistribution(problem.panel, model, blocks, chosen, survival)
 

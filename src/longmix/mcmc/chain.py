@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.random import Generator
 
+from longmix.mcmc.late_entry import OutOfRoom
 from longmix.mcmc.modes import find_modes
 from longmix.mcmc.parts import new_parts
 from longmix.mcmc.program import choose_moves, opening_moves
@@ -89,6 +90,8 @@ class Chain:
             self.signals,
             self.rng,
         )
+        if self.parts.unseen and self.parts.unseen.lacking[0]:
+            raise OutOfRoom(int(self.parts.unseen.lacking[0]))
 
     def halve(self) -> None:
         """Drop every other draw. The trace must have outgrown the store of effects."""

@@ -7,7 +7,8 @@ import numpy as np
 from longmix.mcmc.chain import Chain
 from longmix.mcmc.draws import Latents
 from longmix.mcmc.moves.equations import conditional_deviance
-from longmix.mcmc.moves.own_parameters import record_log_density, refresh_terms
+from longmix.mcmc.moves.own_parameters import refresh_terms
+from longmix.mcmc.program import recording
 from longmix.mcmc.target import TargetDistribution
 from longmix.model.parameters import Level, Parameters
 from longmix.model.residuals import Scaling
@@ -89,7 +90,7 @@ def _of_terms(target: TargetDistribution, chains: list[Chain], point: Parameters
     mean = np.mean([target.layout.views(chain.trace)["log_density"] for chain in chains])
     whole.parameters[:] = target.vector(point)
     whole.effects.skew[:], whole.effects.noise[:] = 0.0, np.linalg.solve(target.uncentring, effects)
-    chains[0].run_once([(refresh_terms, whole, terms), (record_log_density, whole, terms)])
+    chains[0].run_once([(refresh_terms, whole, terms), recording(chains[0].parts)])
     unchanging = -terms.constants.sum()
     for k in target.order.outcomes[target.order.n_normal :].tolist():
         rows = np.flatnonzero(panel.observed[k])

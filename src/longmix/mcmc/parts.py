@@ -4,12 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from longmix.mcmc.late_entry import new_unseen
 from longmix.mcmc.moves.centres import Nesting
 from longmix.mcmc.moves.guided import Guide
 from longmix.mcmc.moves.limits import Limits
 from longmix.mcmc.moves.processes import Processes
 from longmix.mcmc.moves.spread import Spreads
 from longmix.mcmc.moves.terms import Terms
+from longmix.mcmc.moves.unseen import Unseen
 from longmix.mcmc.residual_parts import inverse_sds, new_limits, new_processes, new_spreads
 from longmix.mcmc.state import ChainState, LevelState, SlotData
 from longmix.mcmc.target import TargetDistribution, no_equations
@@ -35,6 +37,7 @@ class Parts:
     subjects: Stage
     centres: Stage | None
     terms: Terms | None
+    unseen: Unseen | None
     limits: Limits | None
     spreads: Spreads | None
     processes: Processes | None
@@ -55,6 +58,7 @@ def new_parts(target: TargetDistribution, start: Parameters) -> Parts:
         subjects=_stage(subjects, whole, subjects, np.arange(target.n_subjects), views, terms),
         centres=_stage(centres, whole, subjects, target.centre_of_subject, views, terms) if centres else None,
         terms=terms if target.has_terms else None,
+        unseen=new_unseen(target, terms) if terms and target.late else None,
         limits=new_limits(target, inverse_sd) if target.panel.has_limits else None,
         spreads=new_spreads(target, views["spreads"], inverse_sd) if len(views["spreads"]) else None,
         processes=new_processes(target, views["processes"], inverse_sd) if residuals.processes else None,

@@ -25,6 +25,7 @@ from longmix.mcmc.moves.skew import walk_skew
 from longmix.mcmc.moves.spread import walk_spread
 from longmix.mcmc.moves.surrogate import add_surrogate, clear_equations, start_surrogate
 from longmix.mcmc.moves.tails import walk_tails
+from longmix.mcmc.moves.unseen import draw_unseen, record_entered_log_density
 from longmix.mcmc.parts import Parts, Stage
 from longmix.mcmc.sweep import Move
 from longmix.mcmc.target import TargetDistribution
@@ -38,6 +39,7 @@ def opening_moves(target: TargetDistribution, parts: Parts) -> list[Move]:
     whole, state, terms = parts.whole, parts.subjects.state, parts.terms
     first_draw: Plan = [
         (refresh_terms, whole, terms, True),
+        (draw_unseen, whole, parts.unseen, parts.unseen),
         (start_surrogate, whole, terms, True),
         *_equations(target, parts),
         (draw_coefficients_and_effects, state, state.effects, True),
@@ -54,6 +56,7 @@ def choose_moves(target: TargetDistribution, parts: Parts) -> list[Move]:
     own_parameters = any(family.n_varying for family in target.model.families)
     return _needed(
         [
+            (draw_unseen, whole, parts.unseen, parts.unseen),
             (jump_between_modes, state, effects, (state.modes.counts > 1).any()),
             (walk_processes, state, parts.processes, parts.processes),
             *_equations(target, parts),
@@ -73,7 +76,7 @@ def choose_moves(target: TargetDistribution, parts: Parts) -> list[Move]:
             *_distribution(target, parts.subjects),
             (walk_family_parameters, whole, terms, own_parameters),
             (move_hazards, whole, terms, target.model.events),
-            (record_log_density, whole, terms, terms),
+            (*recording(parts), terms),
             (draw_censored, whole, parts.limits, parts.limits),
             (walk_spread, whole, parts.spreads, parts.spreads),
             (narrow_columns, state, parts.centres and parts.centres.nesting, parts.spreads and parts.centres),
@@ -87,6 +90,13 @@ def choose_moves(target: TargetDistribution, parts: Parts) -> list[Move]:
             (walk_tails, state, residuals, heavy(target.model.residuals)),
         ]
     )
+
+
+def recording(parts: Parts) -> Move:
+    """Of the terms' log density."""
+    if parts.unseen:
+        return record_entered_log_density, parts.whole, parts.unseen
+    return record_log_density, parts.whole, parts.terms
 
 
 def _equations(target: TargetDistribution, parts: Parts, surrogate: bool = True) -> Plan:

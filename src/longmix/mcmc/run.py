@@ -13,6 +13,7 @@ from longmix.mcmc.chain import Chain
 from longmix.mcmc.diagnostics import progress
 from longmix.mcmc.draws import Draws, Run
 from longmix.mcmc.gather import gather_latents, gather_parameters, with_centres
+from longmix.mcmc.late_entry import OutOfRoom, with_more_room
 from longmix.mcmc.population import population
 from longmix.mcmc.starts import dispersed_start
 from longmix.mcmc.target import TargetDistribution
@@ -45,6 +46,14 @@ def run_chains(
     target: TargetDistribution, fit: Parameters, settings: RunSettings, report: ProgressReport
 ) -> Draws:
     """`fit` is the normal model's estimate. Each chain has its own stream, so threads change nothing."""
+    while True:
+        try:
+            return _run(target, fit, settings, report)
+        except OutOfRoom as shortage:
+            target = with_more_room(target, shortage.needed)
+
+
+def _run(target: TargetDistribution, fit: Parameters, settings: RunSettings, report: ProgressReport) -> Draws:
     reference = int(np.abs(fit.loadings / target.priors.units.loadings).argmax())
     streams = [
         np.random.Generator(np.random.SFC64(s))

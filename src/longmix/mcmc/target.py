@@ -44,12 +44,21 @@ class TargetDistribution:
     model: Model
     blocks: list[Block]
     priors: Priors
-    survival: Survival | None = None
+    survival: Survival | None = None  # under late entry, its second spans are those before entry
+    room: int = 30  # under late entry, for those who had an event first
+
+    @property
+    def late(self) -> bool:
+        return self.survival is not None and bool(self.survival.entry.any())
+
+    @property
+    def n_seen(self) -> int:
+        """With those who have a follow-up and no value."""
+        return self.panel.n_subjects if self.survival is None else len(self.survival.cause)
 
     @property
     def n_subjects(self) -> int:
-        """With those who have a follow-up and no value."""
-        return self.panel.n_subjects if self.survival is None else len(self.survival.cause)
+        return self.n_seen + self.room * self.late
 
     @property
     def n_centres(self) -> int:
@@ -247,6 +256,9 @@ class TargetDistribution:
     @cached_property
     def _effect_shifts(self) -> list[LocationShift]:
         shifts = effect_shifts(self.rows, self._z_effect) if skewed(self.model.effects) else []
+        shifts = [
+            own for own in shifts if own.constant or not self.late
+        ]  # the unseen's covariates keep changing
         return [
             own for own in shifts if self._keeps_hazards(own, self.uncentring[:, own.coordinate], own.values)
         ]
@@ -274,7 +286,7 @@ class TargetDistribution:
         """Whether the markers' curves stay as they are between the visits too, if the effects fall so far."""
         if self.survival is None:
             return True
-        falls = by_subject[self.rows.subject_place][owners(self.survival.nodes.starts) % self.n_subjects]
+        falls = by_subject[self.rows.subject_place][owners(self.survival.nodes.starts) % self.n_seen]
         coefficients = self.rows.basis @ shift.coefficients
         for hazard in self.survival.hazards:
             rises, sizes = (

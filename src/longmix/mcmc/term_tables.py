@@ -10,7 +10,6 @@ from longmix.mcmc.slots import by_slot
 from longmix.mcmc.target import TargetDistribution, no_equations
 from longmix.model.events import Hazard
 from longmix.model.families import Ordinal
-from longmix.model.panel import owners
 from longmix.model.parameters import Parameters
 from longmix.model.terms import EXPONENTIAL, Forms
 from longmix.numerics.arrays import Floats, Ints
@@ -71,12 +70,20 @@ def _family_term(target: TargetDistribution, start: Parameters, k: int) -> _Term
 
 
 def _hazard_term(target: TargetDistribution, c: int) -> _Term:
-    """A Poisson term: 1 at the event, with the nodes' weights as exposures."""
+    """A Poisson term: 1 at the event, with the nodes' weights as exposures. The unseen's cells start empty."""
     assert target.survival is not None
-    nodes, hazard = target.survival.nodes, target.survival.hazards[c]
-    by_cell = np.array(np.broadcast_arrays(0.0, target.survival.happened[c], nodes.weight, 0.0, 0.0, np.nan))
-    forms = np.full(len(nodes.time), EXPONENTIAL, dtype=np.int8)
-    return _Term(HAZARD, hazard.size, hazard, owners(nodes.starts), by_cell, forms)
+    (starts, _, weight), hazard = target.survival.nodes, target.survival.hazards[c]
+    counts = np.diff(starts)
+    room = np.full(target.n_subjects - target.n_seen, counts[target.n_seen :].max(initial=0))
+    subject = np.repeat(np.arange(target.n_subjects), np.append(counts[: target.n_seen], room))
+    by_cell = np.array(np.broadcast_arrays(0.0, target.survival.happened[c], weight, 0.0, 0.0, 0.0))
+    x, z, by_cell = (
+        np.pad(own[:, : starts[target.n_seen]], ((0, 0), (0, room.sum())))
+        for own in (hazard.x, hazard.z, by_cell)
+    )
+    by_cell[5] = np.nan
+    forms = np.full(len(subject), EXPONENTIAL, dtype=np.int8)
+    return _Term(HAZARD, hazard.size, hazard._replace(x=x, z=z), subject, by_cell, forms)
 
 
 def _cells(target: TargetDistribution, terms: list[_Term], n_x: int, n_z: int) -> tuple[Cells, Floats]:
