@@ -15,7 +15,7 @@ from longmix.fitting.prepare import pose
 from longmix.io.cells import label
 from longmix.model.censoring import likely_limits
 from longmix.model.families import Ordinal
-from longmix.numerics.arrays import Floats, Ints
+from longmix.numerics.arrays import Bools, Floats, Ints
 from longmix.results.assumptions.verdicts import FEWEST
 from longmix.results.calls import Call
 from longmix.results.estimate import Estimate, Unconverged
@@ -94,7 +94,7 @@ class Folds:
         split, values = self.split, np.full(self.shape[1], np.nan)
         earlier, later = (rows[split.fold_of(rows) == task] for rows in (split.earlier, split.later))
         if len(later):
-            estimate = self._refitted(np.flatnonzero(split.fold != task))
+            estimate = refitted(split.data, split.fold != task, self.sampled, self.options)
             held, method = (
                 HeldOut.of(estimate, earlier, later, split.data.panel),
                 best_method(Simulation(estimate, DRAWS, 0)),
@@ -115,13 +115,14 @@ class Folds:
             found[fold == task] = values[1 : 1 + own.size].reshape(own.shape)
         return found
 
-    def _refitted(self, subjects: Ints) -> Estimate:
-        problem = pose(self.split.data.of_subjects(subjects))
-        if not self.sampled:
-            return fit_likelihood(problem, **self.options)
-        from longmix.fitting.posterior import estimate_posterior
 
-        return estimate_posterior(problem, **self.options, progress=False)
+def refitted(data: Dataset, kept: Bools, sampled: bool, options: dict[str, Any]) -> Estimate:
+    problem = pose(data.of_subjects(np.flatnonzero(kept)))
+    if not sampled:
+        return fit_likelihood(problem, **options)
+    from longmix.fitting.posterior import estimate_posterior
+
+    return estimate_posterior(problem, **options, progress=False)
 
 
 def validate(

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from longmix.design.events.hazards import survival_of
-from longmix.design.records import Dataset
-from longmix.model.events import block_names
+from longmix.design.records import Dataset, FollowUp
+from longmix.model.events import Survival, block_names
 from longmix.model.parameters import Parameters
-from longmix.numerics.arrays import Bools, Floats, Ints
+from longmix.numerics.arrays import Floats, Ints
 from longmix.results.estimate import Estimate
 from longmix.results.likelihood import LikelihoodEstimate
 
@@ -46,12 +46,26 @@ class Shift:
         change = turn * (np.sqrt(np.maximum(1 + changes, 0.0)) - 1)[:, None] @ turn.mT
         return cls(before, after, np.eye(before.shape[1]) + root @ change @ inverse)
 
-    def of_subjects(self, chosen: Bools | slice) -> "Shift":
+    def __getitem__(self, chosen: Ints) -> "Shift":
         return Shift(self.before[chosen], self.after[chosen], self.scale[chosen])
 
     def moved(self, effects: Floats) -> Floats:
         """(subjects, draws, effects)"""
         return self.after[:, None] + (effects - self.before[:, None]) @ self.scale.mT
+
+
+Lasting = Shift | FollowUp | None  # what a forecast takes from the follow-up
+
+
+def lasting_of(estimate: Estimate, dataset: Dataset, subjects: Ints) -> Lasting:
+    """A posterior draws the effects given the follow-up itself."""
+    if estimate.sampled and estimate.design.events:
+        return dataset.follow_up[subjects]
+    return Shift.of(estimate, dataset, subjects)
+
+
+def survival_until_exit(estimate: Estimate, follow_up: FollowUp) -> Survival:
+    return survival_of(estimate.design, estimate.aliasing.kept, follow_up, None, _FINENESS)
 
 
 def given_follow_up(estimate: LikelihoodEstimate, point: Parameters) -> tuple[Floats, Floats, Floats]:
@@ -69,9 +83,7 @@ def _followed(estimate: Estimate, dataset: Dataset, subjects: Ints) -> "Followed
     from longmix.likelihood.joint.conditional import Followed
 
     panel = estimate.aliasing.reduce(dataset.panel)
-    survival = survival_of(
-        estimate.design, estimate.aliasing.kept, dataset.follow_up[subjects], None, _FINENESS
-    )
+    survival = survival_until_exit(estimate, dataset.follow_up[subjects])
     return Followed(
         panel.take(*panel.rows_of(subjects)), estimate.model.layout, estimate.point.dispersion, survival
     )

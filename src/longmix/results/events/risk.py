@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,19 +15,29 @@ from longmix.model.parameters import Parameters
 from longmix.numerics.arrays import Bools, Floats
 from longmix.numerics.threads import serial_blas
 from longmix.results.assumptions.self_test import self_test
+from longmix.results.estimate import Estimate
 from longmix.results.events.landmark import Landmark, from_fit, from_history
 from longmix.results.events.tables import require_events
-from longmix.results.likelihood import LikelihoodEstimate
 from longmix.results.questions import number
 
-_AT_ONCE = 2000  # subjects, which bounds the memory
-_DRAWS = 500
+_AT_ONCE, _DRAWN_AT_ONCE = (
+    2000,
+    2**21,
+)  # subjects, and risks under a posterior's draws. They bound the memory.
+_DRAWS, _FEWEST_DRAWS = 500, 100
 _FINENESS = 2.5
 _LEAST = 1e-15
 
 
+class _Asked(NamedTuple):
+    estimate: Estimate
+    horizons: Floats
+    drawn: Parameters | None  # for the interval
+    seed: int
+
+
 def risk(
-    estimate: LikelihoodEstimate,
+    estimate: Estimate,
     history: Any,
     start: Any,
     horizon: Any,
@@ -37,8 +47,11 @@ def risk(
 ) -> pd.DataFrame:
     require_events(estimate)
     starts: list[Any] = [None] if start is None else times_from_zero("start", start)
-    horizons, rng = horizons_of(horizon), np.random.default_rng(whole("seed", seed, 0, 2**31))
-    drawn = None if draws == 0 else estimate.sample(whole("draws", draws, 100, 100_000), rng)
+    horizons, rng = (
+        np.array(horizons_of(horizon)),
+        np.random.default_rng(seed := whole("seed", seed, 0, 2**31)),
+    )
+    drawn = None if draws == 0 else estimate.sample(whole("draws", draws, _FEWEST_DRAWS, 100_000), rng)
     tables = []
     for own in starts:
         known = (
@@ -46,12 +59,13 @@ def risk(
             if history is None
             else from_history(estimate, history, own, missing_codes)
         )
-        tables += [_table(estimate, known, length, drawn) for length in horizons]
+        found = _in_batches(_Asked(estimate, horizons, drawn, seed), known)
+        tables += [_table(estimate, known, length, found[..., h]) for h, length in enumerate(horizons)]
     table = pd.concat(tables, ignore_index=True)
     return table.iloc[np.argsort(pd.factorize(table["subject"])[0], kind="stable")].reset_index(drop=True)
 
 
-def warn_if_untrusted(estimate: LikelihoodEstimate) -> None:
+def warn_if_untrusted(estimate: Estimate) -> None:
     followed = [estimate.names[k] for k in associated(estimate.design.event_formulas, estimate.design.parsed)]
     for own in (own for own in self_test(estimate) if not own.passed and own.outcome in followed):
         warnings.warn(
@@ -62,13 +76,14 @@ def warn_if_untrusted(estimate: LikelihoodEstimate) -> None:
         )
 
 
-def risk_curve(patient: LikelihoodEstimate, horizons: Floats) -> Floats:
+def risk_curve(patient: Estimate, horizons: Floats) -> Floats:
     """(probability, lower and upper; events; horizons) for the one subject of its data, as `risk` gives by default."""
-    known = from_fit(
-        replace(patient, dataset=patient.data.of_subjects(np.zeros(len(horizons), np.int64))), None
-    )
+    asked = _Asked(patient, horizons, patient.sample(_DRAWS, np.random.default_rng(0)), 0)
+    if patient.sampled:
+        return _in_batches(asked, from_fit(patient, None))[:, :, 0]
+    copies = replace(patient, dataset=patient.data.of_subjects(np.zeros(len(horizons), np.int64)))
     with serial_blas():
-        return _probabilities(patient, known, horizons, patient.sample(_DRAWS, np.random.default_rng(0)))
+        return _probabilities(patient, from_fit(copies, None), horizons, asked.drawn)
 
 
 def horizons_of(given: Any) -> list[float]:
@@ -84,15 +99,43 @@ def times_from_zero(name: str, given: Any) -> list[float]:
     return values
 
 
-def _table(
-    estimate: LikelihoodEstimate, known: Landmark, horizon: float, drawn: Parameters | None
-) -> pd.DataFrame:
-    follow_up, names = known.follow_up, [event.name for event in estimate.design.events]
+def _in_batches(asked: _Asked, known: Landmark) -> Floats:
+    """(probability, lower and upper; events; subjects; horizons)"""
+    estimate, horizons, drawn, _ = asked
+
+    def of_batch(part: Landmark) -> Floats:
+        if estimate.sampled:
+            return _under_posterior(asked, part)
+        return np.stack([_probabilities(estimate, part, own, drawn) for own in horizons], axis=3)
+
+    size = _AT_ONCE
+    if estimate.sampled:
+        size = 1 + _DRAWN_AT_ONCE // (len(horizons) * max(len(drawn.coefficients) if drawn else 0, 1000))
     parts = (
-        known.of_subjects(slice(first, first + _AT_ONCE)) for first in range(0, len(follow_up.exit), _AT_ONCE)
+        known.of_subjects(slice(first, first + size)) for first in range(0, len(known.follow_up.exit), size)
     )
     with serial_blas():
-        found = np.concatenate([_probabilities(estimate, part, horizon, drawn) for part in parts], axis=2)
+        return np.concatenate(list(map(of_batch, parts)), axis=2)
+
+
+def _under_posterior(asked: _Asked, known: Landmark) -> Floats:
+    """The mean of the draws' risks, and their quantiles once the integrals' own error is taken out of their spread."""
+    from longmix.results.events.drawn_risks import drawn_risks
+
+    estimate, horizons, drawn, seed = asked
+    used = drawn or estimate.sample(_FEWEST_DRAWS, np.random.default_rng(seed))
+    pairs = drawn_risks(estimate, known, horizons, used, seed, _FINENESS)
+    found = pairs.mean(axis=(0, 1))
+    if drawn is None:
+        return np.array([found, *np.full((2, *found.shape), np.nan)])
+    each, error = _cloglog(pairs.mean(axis=1)), _cloglog(pairs).var(axis=1, ddof=1).mean(axis=0) / 2
+    kept, middle = np.sqrt(np.maximum(1 - error / (each.var(axis=0, ddof=1) + 1e-300), 0.0)), _cloglog(found)
+    ends = middle + kept * (np.quantile(each, estimate.confidence.ends, axis=0) - middle)
+    return np.array([found, *-np.expm1(-np.exp(ends))])
+
+
+def _table(estimate: Estimate, known: Landmark, horizon: float, found: Floats) -> pd.DataFrame:
+    follow_up, names = known.follow_up, [event.name for event in estimate.design.events]
     return pd.DataFrame(
         {
             "subject": follow_up.subjects.repeat(len(names)),
@@ -109,7 +152,7 @@ def _table(
 
 
 def _probabilities(
-    estimate: LikelihoodEstimate, known: Landmark, horizon: float | Floats, drawn: Parameters | None
+    estimate: Estimate, known: Landmark, horizon: float | Floats, drawn: Parameters | None
 ) -> Floats:
     """(probability, lower and upper; events; subjects)"""
     point, starts = estimate.point, known.follow_up.exit
@@ -138,7 +181,7 @@ def _cloglog(probabilities: Floats) -> Floats:
     return np.log(-np.log1p(-probabilities.clip(_LEAST, 1 - _LEAST)))
 
 
-def _extrapolated(estimate: LikelihoodEstimate, known: Landmark, horizon: float) -> Bools:
+def _extrapolated(estimate: Estimate, known: Landmark, horizon: float) -> Bools:
     design, follow_up = estimate.design, known.follow_up
     baselines = [event.baseline for event in design.events]
     outside = follow_up.exit + horizon > baselines[0].end

@@ -15,7 +15,7 @@ from longmix.numerics.arrays import Bools, Floats, Ints
 from longmix.numerics.threads import in_parallel, serial_blas
 from longmix.results.confidence import Confidence
 from longmix.results.estimate import Estimate
-from longmix.results.events.effects import Shift
+from longmix.results.events.effects import Lasting
 from longmix.results.forecast import visits
 from longmix.results.forecast.paths import Paths, require_path
 from longmix.results.forecast.predict import INTERVAL
@@ -169,11 +169,11 @@ def _window(
 def _tables(shared: Simulation, search: _Search) -> Iterator[pd.DataFrame]:
     """One for each outcome."""
     paths, marks, named, (low, high) = search.paths, search.marks, search.clock.named, search.clock.span
-    size, parts = min(by_simulation(shared).subjects, _MOST_SUBJECTS), paths.known.by_censoring()
+    method, parts = by_simulation(shared), paths.known.by_censoring()
     batches = (
         (own, batch)
         for own, part in zip((shared, shared.if_censored), parts, strict=True)
-        for batch in part.batches(size)
+        for batch in part.batches(min(method.subjects, _MOST_SUBJECTS), method.visits)
     )
     with serial_blas():
         starts, found = zip(*(_summaries(own, search, *batch) for own, batch in batches), strict=True)
@@ -203,12 +203,12 @@ def _limits(paths: Paths, below: Any, above: Any, outcome: Any) -> tuple[Thresho
 
 
 def _summaries(
-    shared: Simulation, search: _Search, subjects: Ints, past: Panel, shift: Shift | None
+    shared: Simulation, search: _Search, subjects: Ints, past: Panel, lasting: Lasting
 ) -> tuple[Floats, Floats]:
     """For a batch: where each subject's search starts, and (outcomes, subjects, columns)."""
     estimate, below = shared.estimate, search.limits.below
     course = search.clock.course(search.paths, subjects, search.start, search.end)
-    forecaster, panel = shared.given(past, shift), estimate.aliasing.reduce(course.panel)
+    forecaster, panel = shared.given(past, lasting), estimate.aliasing.reduce(course.panel)
     first = course.times[np.arange(len(subjects)), course.searched.argmax(axis=1)]
 
     def summary(k: int, i: int) -> Floats:

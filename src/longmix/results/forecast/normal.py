@@ -9,7 +9,7 @@ from longmix.model.panel import Panel
 from longmix.model.parameters import Model, Parameters
 from longmix.numerics.arrays import Floats, Ints
 from longmix.results.centres import others_of
-from longmix.results.events.effects import Shift
+from longmix.results.events.effects import Lasting, Shift
 from longmix.results.forecast.predictive import Student
 from longmix.results.forecast.targets import Targets
 from longmix.results.likelihood import LikelihoodEstimate
@@ -36,7 +36,7 @@ class NormalForecaster:
     """The best linear predictor, and its error with that of the coefficients and variances counted in."""
 
     def __init__(
-        self, estimate: LikelihoodEstimate, parameters: Parameters, visits: Panel, shift: Shift | None
+        self, estimate: LikelihoodEstimate, parameters: Parameters, visits: Panel, shift: Lasting
     ) -> None:
         self._estimate, self._parameters = estimate, parameters
         others = others_of(estimate, visits)
@@ -51,7 +51,7 @@ class NormalForecaster:
         for d in range(1, draws):
             own = replace(parameters[d], coefficients=np.empty(0))
             self._means[d], self._covariances[d], _ = effects.given(own)
-        if shift:
+        if isinstance(shift, Shift):
             self._means = shift.moved(self._means.swapaxes(0, 1)).swapaxes(0, 1)
             self._covariances = shift.scale @ self._covariances @ shift.scale.mT
 
@@ -105,7 +105,7 @@ class SerialForecaster(NormalForecaster):
     """The same, where a subject's own part includes their processes and lasting residuals."""
 
     def __init__(
-        self, estimate: LikelihoodEstimate, parameters: Parameters, visits: Panel, shift: Shift | None
+        self, estimate: LikelihoodEstimate, parameters: Parameters, visits: Panel, shift: Lasting
     ) -> None:
         super().__init__(estimate, parameters, visits, shift)
         self._visits = visits

@@ -72,6 +72,8 @@ def subject_slopes(
     wandering = {k for k in outcomes if wanders(design, k, time)}
     _check_slopes_differ(estimate, change, [k for k in outcomes if k not in wandering], limits, time)
     reduce = estimate.aliasing.reduce
+    if estimate.sampled:  # its processes all move with time, and a subject's mean residual may too
+        wandering = set(outcomes)
     ends = _Window(reduce(first), reduce(last), factor, limits, wandering, estimate.confidence)
     tables = []
     for k, result in zip(outcomes, _summaries(shared, paths.known, ends, outcomes), strict=True):

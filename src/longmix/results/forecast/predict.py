@@ -20,7 +20,7 @@ from longmix.results.forecast import visits
 from longmix.results.forecast.history import read_history
 from longmix.results.forecast.marginal import curve_distribution, has_mean, population_levels, population_mean
 from longmix.results.forecast.predictive import Levels, Predictive, Sampled, Student
-from longmix.results.forecast.sampled import Simulation
+from longmix.results.forecast.sampled import Simulation, has_own_mean
 from longmix.results.forecast.sweep import Columns, Forecaster, best_method, sweep, without_visits
 from longmix.results.forecast.targets import Targets
 from longmix.results.forecast.thresholds import Each, Thresholds, thresholds
@@ -75,7 +75,12 @@ def predict(
         _trials(estimate, outcomes, trials, each) if interval == "observation" else {},
     )
     if request.observation:
-        _require_residual_columns(asked, outcomes)
+        _require_residual_columns(
+            asked, outcomes, "The spread of a measurement", ", or predict the true level"
+        )
+    elif level == "subject":
+        own = [k for k in outcomes if has_own_mean(estimate.model, k)]
+        _require_residual_columns(asked, own, "With skew-t residuals and tails='subject', a true level", "")
     known: list[visits.Known] = []
     if level == "subject":
         known = visits.locate(
@@ -110,12 +115,12 @@ def _check_options(level: str, interval: str, history: Any) -> None:
         )
 
 
-def _require_residual_columns(asked: Dataset, outcomes: list[int]) -> None:
+def _require_residual_columns(asked: Dataset, outcomes: list[int], what: str, otherwise: str) -> None:
     for name in (name for k in outcomes for name in asked.design.parsed[k].covariates):
         if (blank := asked.blank(name)).any():
             raise DataError(
-                f"The spread of a measurement depends on {name!r}, which is missing in {in_rows(asked.rows[blank])}. "
-                "Give it, or predict the true level."
+                f"{what} depends on {name!r}, which is missing in {in_rows(asked.rows[blank])}. "
+                f"Give it{otherwise}."
             )
 
 

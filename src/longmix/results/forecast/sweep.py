@@ -12,7 +12,7 @@ from longmix.model.parameters import Parameters
 from longmix.numerics.arrays import Floats, Ints
 from longmix.numerics.threads import in_parallel, serial_blas
 from longmix.results.estimate import Estimate
-from longmix.results.events.effects import Shift
+from longmix.results.events.effects import Lasting
 from longmix.results.forecast.normal import VARIANCE_DRAWS, NormalForecaster, SerialForecaster, variance_draws
 from longmix.results.forecast.sampled import SampledForecaster, Simulation, has_closed_form
 from longmix.results.forecast.targets import Targets
@@ -29,28 +29,35 @@ Given = TypeVar("Given", covariant=True)
 
 @dataclass(frozen=True, eq=False)
 class Method(Generic[Given]):
-    given: Callable[[Panel, Shift | None], Given]  # what is worked out from a batch's visits
+    given: Callable[[Panel, Lasting], Given]  # what is worked out from a batch's visits
     subjects: int  # in a batch
     rows: int  # summarised at once
+    visits: float = np.inf  # in a batch
     if_censored: "Method[Given] | None" = (
         None  # for the subjects with a censored cell, if this one will not do
     )
 
-    def batches(self, known: list[Known]) -> Iterator[tuple["Method[Given]", Ints, Panel, Shift | None]]:
+    def batches(self, known: list[Known]) -> Iterator[tuple["Method[Given]", Ints, Panel, Lasting]]:
         for source in known:
             parts = [(self, source)]
             if self.if_censored and source.panel.has_limits:
                 parts = list(zip((self, self.if_censored), source.by_censoring(), strict=True))
-            yield from ((method, *batch) for method, own in parts for batch in own.batches(method.subjects))
+            yield from (
+                (method, *batch)
+                for method, own in parts
+                for batch in own.batches(method.subjects, method.visits)
+            )
 
 
 def without_visits(shared: Simulation) -> Method[None]:
-    return Method(lambda visits, shift: None, _BATCH_CELLS, max(_BATCH_CELLS // shared.size, 1))
+    return Method(lambda visits, lasting: None, _BATCH_CELLS, max(_BATCH_CELLS // shared.size, 1))
 
 
 def by_simulation(shared: Simulation) -> Method[SampledForecaster]:
     cells = shared.size * max(shared.estimate.model.layout.n_effects, 1)
     method = Method(shared.given, max(_BATCH_CELLS // cells, 1), max(_CHUNK_CELLS // shared.size, 1))
+    if shared.has_paths:  # each visit keeps its own draws
+        method = replace(method, visits=_BATCH_CELLS / shared.size)
     return replace(method, if_censored=replace(method, given=shared.if_censored.given))
 
 
@@ -97,9 +104,9 @@ def sweep(
     places: list[Ints] = []
     parts: list[list[Columns]] = []
     with serial_blas():
-        for own, subjects, visits, shift in method.batches(known):
+        for own, subjects, visits, lasting in method.batches(known):
             chunks = _chunks(panel, subjects, own.rows)
-            parts += in_parallel(partial(summaries, own.given(visits, shift)), chunks)
+            parts += in_parallel(partial(summaries, own.given(visits, lasting)), chunks)
             places += (rows for rows, _ in chunks)
     order = np.argsort(np.concatenate(places))
     return [

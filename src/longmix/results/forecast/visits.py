@@ -17,7 +17,7 @@ from longmix.model.panel import Panel
 from longmix.numerics.arrays import Bools, Floats, Ints
 from longmix.results.centres import require_centres
 from longmix.results.estimate import Estimate
-from longmix.results.events.effects import Shift
+from longmix.results.events.effects import Lasting, lasting_of
 from longmix.results.forecast.targets import Targets
 
 
@@ -29,7 +29,7 @@ class Known:
     panel: Panel  # with the estimable columns
     places: Ints  # the same subjects' positions in `panel`
     extrapolated: Bools  # whether any of their visits has a covariate outside the fitted range
-    shift: Shift | None = None  # what their follow-up says of their effects, in a model with events
+    lasting: Lasting = None
 
     @classmethod
     def of(
@@ -45,7 +45,7 @@ class Known:
             peers = _peers(estimate, dataset, places, asked, subjects)
             panel = replace(panel, peers=peers[panel.subject_of_row])
         return cls(
-            subjects, estimate.aliasing.reduce(panel), places, outside, Shift.of(estimate, dataset, places)
+            subjects, estimate.aliasing.reduce(panel), places, outside, lasting_of(estimate, dataset, places)
         )
 
     def by_censoring(self) -> tuple["Known", "Known"]:
@@ -59,16 +59,16 @@ class Known:
             self.panel,
             self.places[chosen],
             self.extrapolated[chosen],
-            self.shift and self.shift.of_subjects(chosen),
+            self.lasting and self.lasting[np.flatnonzero(chosen)],
         )
 
-    def batches(self, size: int) -> Iterator[tuple[Ints, Panel, Shift | None]]:
-        for own in (slice(first, first + size) for first in range(0, len(self.subjects), size)):
-            yield (
-                self.subjects[own],
-                subset(self.panel, self.places[own]),
-                self.shift and self.shift.of_subjects(own),
-            )
+    def batches(self, size: int, rows: float = np.inf) -> Iterator[tuple[Ints, Panel, Lasting]]:
+        """Of at most so many subjects; and of about so many rows, or else of one subject."""
+        before, first = self.panel.rows_of(self.places)[1], 0
+        while first < len(self.subjects):
+            last = min(first + size, int(before[:-1].searchsorted(before[first] + rows)))
+            own = np.arange(first, first := last)
+            yield self.subjects[own], subset(self.panel, self.places[own]), self.lasting and self.lasting[own]
 
 
 def _peers(estimate: Estimate, dataset: Dataset, places: Ints, asked: Dataset | None, subjects: Ints) -> Ints:

@@ -13,8 +13,6 @@ from longmix.design.events.hazards import hazard_columns
 from longmix.design.records import Dataset
 from longmix.design.terms import term_label
 from longmix.errors import DataError, ModelError, listed, whole
-from longmix.fitting.likelihood import fit_likelihood
-from longmix.fitting.prepare import pose
 from longmix.numerics.arrays import Bools, Floats, Ints
 from longmix.results.assumptions.verdicts import FEWEST
 from longmix.results.calls import Call
@@ -22,13 +20,12 @@ from longmix.results.estimate import Estimate
 from longmix.results.events.landmark import is_later
 from longmix.results.events.risk import horizons_of, risk, times_from_zero
 from longmix.results.forecast.visits import estimable
-from longmix.results.likelihood import LikelihoodEstimate
 from longmix.studies.events.cox import CoxModel
 from longmix.studies.events.incidence import Exits
 from longmix.studies.events.scores import MODELS, ValidatedRisks, Window
 from longmix.studies.job import Ledger
 from longmix.studies.runner import Runner
-from longmix.studies.validation import by_id, fold_warnings, folds_of, require_most_folds
+from longmix.studies.validation import by_id, fold_warnings, folds_of, refitted, require_most_folds
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +63,7 @@ class RiskFolds:
     folds: int
     starts: tuple[Start, ...]
     horizons: tuple[float, ...]
+    sampled: bool
     options: dict[str, Any]  # of the engine
 
     @cached_property
@@ -87,7 +85,7 @@ class RiskFolds:
 
     def run(self, task: int, seed: int) -> Floats:
         """Whether the refit converged, and then its block."""
-        refit = fit_likelihood(pose(self.data.of_subjects(np.flatnonzero(self.fold != task))), **self.options)
+        refit = refitted(self.data, self.fold != task, self.sampled, self.options)
         found = np.full(self.block, np.nan)
         for own, start in zip(found, self.starts, strict=True):
             held = self.fold[start.subjects] == task
@@ -106,7 +104,7 @@ class RiskFolds:
             ]
         return found
 
-    def _joint(self, refit: LikelihoodEstimate, subjects: Ints, start: float) -> Floats:
+    def _joint(self, refit: Estimate, subjects: Ints, start: float) -> Floats:
         """(horizons, events, subjects). NaN for one whose curve rests on a term that this refit could not estimate."""
         held = self.data.of_subjects(subjects)
         table = risk(replace(refit, dataset=held), None, start, self.horizons, 0, 0, None)
@@ -136,7 +134,16 @@ def validate_risks(
     names, covariates = _covariates(data)
     starts = tuple(Start.of(data, own, covariates) for own in times)
     fold = folds_of(data.follow_up.subjects, folds, seed)
-    job = RiskFolds(data, estimate.row_fingerprint, fold, folds, starts, horizons, estimate.engine_options)
+    job = RiskFolds(
+        data,
+        estimate.row_fingerprint,
+        fold,
+        folds,
+        starts,
+        horizons,
+        estimate.sampled,
+        estimate.engine_options,
+    )
     blank = [np.zeros((*job.block[1:-1], len(own.subjects))) for own in starts]
     _scorable(job, blank)  # refuse before the work
     require_most_folds(ledger := runner.run(job, seed))
@@ -149,7 +156,12 @@ def validate_risks(
         time=clock,
         rival=(*names, f"the last value of {listed(estimate.names, 100)}"),
         call=Call("validate", (clock,), window, owner=estimate),
-        warnings=(*fold_warnings(ledger), *_unanswered(job, ledger, risks), *thin),
+        warnings=(
+            *estimate.unconverged_chains,
+            *fold_warnings(ledger),
+            *_unanswered(job, ledger, risks),
+            *thin,
+        ),
     )
 
 

@@ -12,7 +12,6 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from longmix.errors import ModelError
 from longmix.model.blocks import heavy
 from longmix.model.events import Nodes, Survival
 from longmix.model.panel import Panel
@@ -21,6 +20,7 @@ from longmix.model.simulate import draw_level
 from longmix.numerics.arrays import Floats, Ints
 from longmix.numerics.even import even_generator
 from longmix.numerics.threads import in_parallel, serial_blas
+from longmix.subject import particles
 from longmix.subject.importance.cells import PanelTerms
 from longmix.subject.importance.sampler import ImportanceSampler
 from longmix.subject.importance.terms import TermsAtDraws
@@ -50,12 +50,17 @@ def log_likelihood(
     The survival's subjects run on from the panel's, and under late entry its second spans are those before entry.
     `centres` (subjects,) are places among the draws' `centre_effects`, or -1 for a new centre.
     """
-    _require_known(model, parameters, centres)
-    cohort = PanelTerms(panel, model, survival, centres)
-    if survival is None or not survival.entry.any():
-        return _integrate(cohort, parameters, seed, tolerance)
-    whole = _integrate(cohort, parameters, seed, tolerance / math.sqrt(2))
-    entering = log_entering(panel, model, parameters, seed, tolerance / math.sqrt(2), survival)
+    _require_known(parameters, centres)
+    late = survival is not None and survival.entry.any()
+    tolerance /= math.sqrt(1 + late)
+    if model.layout.residuals.terms:
+        cohort = particles.Cohort(panel, model, parameters, survival, centres)
+        whole = MarginalLikelihoods(*particles.integrate(cohort, seed, tolerance))
+    else:
+        whole = _integrate(PanelTerms(panel, model, survival, centres), parameters, seed, tolerance)
+    if survival is None or not late:
+        return whole
+    entering = log_entering(panel, model, parameters, seed, tolerance, survival)
     return MarginalLikelihoods(whole.values - entering.values, whole.variance + entering.variance)
 
 
@@ -78,7 +83,11 @@ def resample_effects(
     centres: Ints | None = None,
 ) -> tuple[Floats, Floats | None]:
     """The two parts of `draws.EffectDraws`, by sampling importance resampling; exactly, if both levels are normal."""
-    _require_known(model, parameters, centres)
+    _require_known(parameters, centres)
+    if model.layout.residuals.terms:
+        return particles.draw_subjects(particles.Cohort(panel, model, parameters, survival, centres), seed)[
+            :2
+        ]
     cohort = PanelTerms(panel, model, survival, centres)
     batches = enumerate(_batches(cohort, parameters))
     effects, weights = zip(*(_resample(given, seed + j * _NEXT_SEED) for j, given in batches), strict=True)
@@ -86,9 +95,7 @@ def resample_effects(
     return _side_by_side(effects).mT, _side_by_side(weights).mT if own_tails else None
 
 
-def _require_known(model: Model, parameters: Parameters, centres: Ints | None) -> None:
-    if model.layout.residuals.terms:
-        raise ModelError("A posterior's criteria and forecasts cannot yet take a process.")
+def _require_known(parameters: Parameters, centres: Ints | None) -> None:
     if centres is None and "centre_effects" in parameters.others:
         raise ValueError("Draws that hold the centres' effects need each subject's place among them.")
 
