@@ -34,8 +34,9 @@ class SubjectLikelihoods:
         chosen = np.arange(len(subject_ids(problem))) if subjects is None else subjects
         if problem.design.events:
             known = problem.data.follow_up[chosen]
-            before_entry = (0 * known.entry, known.entry) if known.entry.any() else None
-            survival = survival_of(problem.design, problem.aliasing.kept, known, before_entry, _FINENESS)
+            survival = survival_of(
+                problem.design, problem.aliasing.kept, known, known.before_entry, _FINENESS
+            )
         if problem.model.layout.centre_effects:
             # The centre of one subject is new to the others, so its effects are integrated out with the subject's.
             centres = panel.centre_of_subject
