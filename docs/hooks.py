@@ -22,7 +22,8 @@ _INTRODUCTION = """\
 
 <!-- `python docs/hooks.py` writes this page from the commands' own help. -->
 
-`longmix COMMAND --help` prints the same in the shell. Options that several commands share [come last](#shared-options).
+`longmix COMMAND --help` prints the same in the shell. An option that ends in `...` can be repeated. Options that
+several commands share are described once, [at the end](#shared-options).
 """
 
 
@@ -48,31 +49,58 @@ def _functions():
 
 def commands():
     """Every command's help. A group of options that several commands have is given once, at the end."""
-    opening, *pages = re.split(r"^(?=## longmix )", application().generate_docs(), flags=re.M)
+    opening, *pages = re.split(r"^(?=## longmix )", _tidy(application().generate_docs()), flags=re.M)
     parts = [[part.strip() for part in re.split(r"^(?=\*\*.+\*\*:$)", page, flags=re.M)] for page in pages]
-    counts = Counter(group for _, *groups in parts for group in groups)
-    shared = [group for group, count in counts.items() if count > 1 and not group.startswith(_OWN)]
-    titles = _titles(shared)
+    counts = Counter(group for _, *groups in parts for group in groups if not group.startswith(_OWN))
+    homes = {group: _widest(group, counts) for group in counts}
+    uses = Counter(homes[group] for group in counts.elements())
+    shared = {}
+    for group in sorted(uses, key=uses.get, reverse=True):
+        if uses[group] > 1:
+            shared.setdefault(_title(group), group)  # any other of that title stays with its command
 
     text = [_INTRODUCTION, opening.partition("**Commands**:")[2]]
     for head, *groups in parts:
-        text += [head, *(group for group in groups if group not in titles)]
-        if links := [f"[{titles[g].lower()}](#{slugify(titles[g], '-')})" for g in groups if g in titles]:
-            text.append(f"**Shared options**: {'; '.join(links)}.")
+        linked = [group for group in groups if homes.get(group) in shared.values()]
+        text += [head, *(group for group in groups if group not in linked)]
+        if linked:
+            text += ["**Shared options**:", "\n".join(_link(group, homes[group]) for group in linked)]
     text.append("## Shared options")
-    for group, title in titles.items():
+    for title, group in shared.items():
         text += [f"### {title}", group.partition("\n")[2]]
     return "\n\n".join(part.strip() for part in text) + "\n"
 
 
-def _titles(groups):
-    """Groups that differ under one name are numbered."""
-    seen, titles = Counter(), {}
-    for group in groups:
-        name = group.split("**")[1]
-        seen[name] += 1
-        titles[group] = name if seen[name] == 1 else f"{name} ({seen[name]})"
-    return titles
+def _tidy(reference):
+    """One line for each option, in plain words."""
+    for pattern, plain in {
+        r"\n {4}(?=\S)": " ",
+        r" \*\[default: (False|\(\))\]\*": "",
+        r"\*\[default: (.+?)\]\*": r"The default is `\1`.",
+        r"\*\[choices: (.+?)\]\*": r"One of: \1.",
+        r"\*\*\[required\]\*\*": "Required.",
+        r"(?m)`: *$": "`",
+        r"FILE \[ARGS": "FILE [FORMULA",
+    }.items():
+        reference = re.sub(pattern, plain, reference)
+    return reference
+
+
+def _title(group):
+    return group.split("**")[1]
+
+
+def _widest(group, groups):
+    """The longest group that has its title and all its lines."""
+    return max((other for other in groups if set(group.splitlines()) <= set(other.splitlines())), key=len)
+
+
+def _link(group, home):
+    own, every = (re.findall(r"^\* `(--[\w-]+)", text, flags=re.M) for text in (group, home))
+    lacking = [name for name in every if name not in own]
+    words, names = ("except", lacking) if len(lacking) <= len(own) else ("only", own)
+    exception = f", {words} {', '.join(f'`{name}`' for name in names)}" if names else ""
+    return f"* [{_title(home)}](#{slugify(_title(home), '-')}){exception}"
 
 
 def _names(reference):
