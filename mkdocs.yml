@@ -66,6 +66,7 @@ nav:
       - prediction.md
       - validation.md
   - A skewed marker:
+      - skewed.md
       - sampling.md
       - priors.md
       - Unequal spread: spread.md
