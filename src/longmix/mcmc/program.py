@@ -21,6 +21,7 @@ from longmix.mcmc.moves.own_parameters import (
 )
 from longmix.mcmc.moves.processes import draw_processes, equations_from_filter, walk_processes
 from longmix.mcmc.moves.scale import draw_conjugate_scale, move_noncentred_scale, walk_incomplete_scale
+from longmix.mcmc.moves.shifts import draw_shifts
 from longmix.mcmc.moves.skew import walk_skew
 from longmix.mcmc.moves.spread import walk_spread
 from longmix.mcmc.moves.surrogate import add_surrogate, clear_equations, start_surrogate
@@ -154,6 +155,7 @@ def _distribution(target: TargetDistribution, stage: Stage) -> Plan:
     state, level = stage.state, stage.state.effects
     return [
         (draw_half_normals_along_lines, state, level, _correlated_skews(stage)),
+        (draw_shifts, state, level, target.has_terms and len(level.shifts.coordinate)),
         (walk_skew, state, level, skewed(target.model.effects)),
         (draw_conjugate_scale, state, level, True),
         (walk_tails, state, level, heavy(target.model.effects)),

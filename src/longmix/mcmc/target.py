@@ -255,7 +255,9 @@ class TargetDistribution:
 
     @cached_property
     def _effect_shifts(self) -> list[LocationShift]:
-        shifts = effect_shifts(self.rows, self._z_effect) if skewed(self.model.effects) else []
+        shifts = (
+            effect_shifts(self.rows, self._z_effect) if skewed(self.model.effects) or self.has_terms else []
+        )
         shifts = [
             own for own in shifts if own.constant or not self.late
         ]  # the unseen's covariates keep changing

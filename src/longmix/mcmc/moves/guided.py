@@ -32,7 +32,7 @@ from longmix.numerics.cholesky import (
 from longmix.numerics.jit import kernel
 from longmix.numerics.special import log, skew_mean, sum_logs
 from longmix.numerics.variates import uniforms
-from longmix.numerics.vectors import add, assign, dot, scaled
+from longmix.numerics.vectors import add, add_product, assign, dot, scaled
 
 _HALF_VARIANCE = 1 - 2 / math.pi
 _FEWEST_STEPS = 2  # of the scale
@@ -52,29 +52,62 @@ class Guide:
 
 @kernel
 def move_guided_effects(state: ChainState, guide: Guide, rng: Generator) -> None:
-    """Each unit on its own. Some steps go part of the way, which frees a unit that lies in a heavy tail."""
+    """Each unit on its own: a step that keeps the surrogate's normal, and then a fresh draw with heavier tails.
+
+    A subject whose values are all alike is bounded on one side only, and on the other has the prior's tail.
+    """
     level, at = state.effects, at_coefficients(guide.terms, state.coefficients)
-    factors, change = factor_effects(state, level)
-    shares, own = uniforms(change.shape[1], rng), all_values(level)
+    factors, towards = factor_effects(state, level)
+    own, whole_change = all_values(level), np.zeros(towards.shape)
+    assign(guide.remainders, _remainders(guide, at, state.coefficients, own), 1.0)
+    for turn in range(2):
+        change, ratios = _heavy_step(towards, rng) if turn else _normal_step(towards, rng)
+        trial, moved = change.copy(), own.copy()
+        solve_stack_transposed(factors, trial)
+        add(moved.ravel(), trial.ravel(), 1.0)
+        gains, kept = _remainders(guide, at, state.coefficients, moved), np.empty(len(ratios))
+        add(gains, guide.remainders, -1.0)
+        sum_by_owner(guide.nesting.owner, gains, kept)
+        levels = uniforms(len(kept), rng)
+        for i in range(len(kept)):
+            kept[i] = log(levels[i]) < kept[i] + ratios[i]
+        for a in range(len(change)):
+            add_product(towards[a], kept, change[a], -1.0)
+            add_product(own[a], kept, trial[a], 1.0)
+            add_product(whole_change[a], kept, trial[a], 1.0)
+        for i in range(len(gains)):
+            guide.remainders[i] += gains[i] if kept[np.uint64(guide.nesting.owner[i])] else 0.0
+    _apply(state, np.zeros(len(state.coefficients)), whole_change, whole_change)
+
+
+@kernel
+def _normal_step(towards: Floats, rng: Generator) -> tuple[Floats, Floats]:
+    """A standardised change, and its log Hastings ratio. Some go only a part of the way `towards` the mean."""
+    shares, change = uniforms(towards.shape[1], rng), np.empty(towards.shape)
     for a in range(len(change)):
         for i in range(len(shares)):
-            share = min(4 * shares[i], 1.0)
-            change[a, i] = share * change[a, i] + math.sqrt(share * (2 - share)) * rng.standard_normal()
-    solve_stack_transposed(factors, change)
-    current = _remainders(guide, at, state.coefficients, own)
-    add(own.ravel(), change.ravel(), 1.0)
-    gains, ratios = _remainders(guide, at, state.coefficients, own), np.empty(len(shares))
-    add(gains, current, -1.0)
-    sum_by_owner(guide.nesting.owner, gains, ratios)
-    kept = uniforms(len(shares), rng)
-    for i in range(len(kept)):
-        kept[i] = log(kept[i]) < ratios[i]
-    for a in range(len(change)):
-        for i in range(len(kept)):
-            change[a, i] = change[a, i] if kept[i] else 0.0
-    for i in range(len(current)):
-        guide.remainders[i] = current[i] + (gains[i] if kept[guide.nesting.owner[i]] else 0.0)
-    _apply(state, np.zeros(len(state.coefficients)), change, change)
+            share = min(2 * shares[i], 1.0)
+            change[a, i] = share * towards[a, i] + math.sqrt(share * (2 - share)) * rng.standard_normal()
+    return change, np.zeros(len(shares))
+
+
+@kernel
+def _heavy_step(towards: Floats, rng: Generator) -> tuple[Floats, Floats]:
+    """The same, to a draw from a t with 4 degrees of freedom."""
+    size, units = towards.shape
+    sds, second, change = uniforms(units, rng), uniforms(units, rng), np.empty(towards.shape)
+    for i in range(units):
+        sds[i] = math.sqrt(-2 / log(sds[i] * second[i]))
+    before, after = np.zeros(units), np.zeros(units)
+    for a in range(size):
+        for i in range(units):
+            change[a, i] = sds[i] * rng.standard_normal()
+        add_product(before, towards[a], towards[a], 1.0)
+        add_product(after, change[a], change[a], 1.0)
+        add(change[a], towards[a], 1.0)
+    for i in range(units):
+        after[i] = (before[i] - after[i] + (4 + size) * log((4 + after[i]) / (4 + before[i]))) / 2
+    return change, after
 
 
 @kernel

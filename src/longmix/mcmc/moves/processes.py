@@ -19,8 +19,10 @@ from longmix.mcmc.state import ChainState, LevelState
 from longmix.numerics.arrays import Floats, Ints
 from longmix.numerics.cholesky import cholesky
 from longmix.numerics.jit import kernel
-from longmix.numerics.special import exp, sum_logs
+from longmix.numerics.special import exp, skew_mean, sum_logs
 from longmix.numerics.vectors import add, add_product, add_to_subjects, assign, dot, scaled, times
+
+_OVERSHOOT = 1.9
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,6 +140,8 @@ def draw_processes(state: ChainState, processes: Processes, rng: Generator) -> N
     level, roots = state.residuals, _precision_roots(state.residuals)
     system = _system(state, processes, roots)
     found, residuals, shocks = gains(system), _residuals(state, processes, roots), _draw_shocks(system, rng)
+    for k in range(len(level.skew) * level.skewed):
+        _draw_skew(level, k, system, found, roots, residuals, rng)
     states, flat = states_from(system, shocks), residuals.ravel()
     for i in range(len(flat)):
         flat[i] -= rng.standard_normal()
@@ -156,6 +160,36 @@ def draw_processes(state: ChainState, processes: Processes, rng: Generator) -> N
         rise = times(rise, processes.inverse_sd[k], 1.0)
         add_product(state.data.y[k], rise, level.units.seen[k], -1.0)
         add_product(level.noise[k], rise, level.units.seen[k], -1.0)
+
+
+@kernel
+def _draw_skew(
+    level: LevelState,
+    k: int,
+    system: SlotSystem,
+    found: SlotGains,
+    roots: Floats,
+    residuals: Floats,
+    rng: Generator,
+) -> None:
+    """With the processes integrated out, a skew is the coefficient of its centred half-normals.
+
+    They follow it slowly, so the draw overshoots its mean: Adler (1981), "Over-relaxation method".
+    """
+    centred, column = scaled(level.half_normals[k], 1.0), np.zeros(residuals.shape)
+    add(centred, level.units.seen[k], -skew_mean(level.df[level.block[k]]))
+    _add_decorrelated(roots, k, centred, 1.0, column)
+    whitened, surprises = column.copy(), residuals.copy()
+    whiten(system, found, whitened)
+    whiten(system, found, surprises)
+    mean, precision = level.prior.skew[k, 0], 1 / level.prior.skew[k, 1] ** 2
+    information = dot(whitened.ravel(), whitened.ravel()) + precision
+    gradient = dot(whitened.ravel(), surprises.ravel()) + precision * (mean - level.skew[k])
+    rise = _OVERSHOOT * gradient / information
+    rise += math.sqrt(_OVERSHOOT * (2 - _OVERSHOOT) / information) * rng.standard_normal()
+    level.skew[k] += rise
+    add(level.noise[k], centred, -rise)
+    add(residuals.ravel(), column.ravel(), -rise)
 
 
 @kernel

@@ -25,6 +25,8 @@ from longmix.numerics.jit import kernel
 from longmix.numerics.vectors import add, add_product, assign, dot, times
 from longmix.subject.densities import LINEAR, derivatives
 
+_RECENCY = 4  # the mean weights sweep n by n to this power less 1, so that it forgets the start
+
 
 class AtCoefficients(NamedTuple):
     """Where the effects are zero."""
@@ -54,7 +56,7 @@ def add_surrogate(state: ChainState, terms: Terms, rng: Generator) -> None:
     effects, surrogate, equations = all_values(state.effects), terms.surrogate, state.equations
     if state.adaptation[0] > 0:
         t = predictor(terms, fixed_predictor(terms, state.coefficients), effects)
-        _blend(terms, t, state.adaptation[0])
+        _blend(terms, t, min(_RECENCY * state.adaptation[0] ** 2, 1.0))
     add(equations.information.ravel(), surrogate.information.ravel(), 1.0)
     add(equations.cross_information.ravel(), surrogate.cross_information.ravel(), 1.0)
     add(equations.fixed_information.ravel(), surrogate.fixed_information.ravel(), 1.0)
