@@ -17,6 +17,7 @@ NAMES = [
     "bootstrap",
     "dropout",
     "sampling",
+    "sampling_models",
     "sampling_runs",
     "shell",
     "shapes",
@@ -30,7 +31,7 @@ if __name__ == "__main__":
     parser.add_argument("names", nargs="*", default=NAMES, help=f"from {', '.join(NAMES)}; all by default")
     options, failed = parser.parse_args(), []
     for name in options.names:
-        flags = ["data", "rscript", *["pymc"] * (name == "sampling")]
+        flags = ["data", "rscript", *["pymc"] * (name in ("sampling", "sampling_models"))]
         given = [f"--{flag}={Path(path).absolute()}" for flag in flags if (path := getattr(options, flag))]
         print(f"\n== {name}", flush=True)
         if subprocess.run([sys.executable, Path(__file__).with_name(f"{name}.py"), *given]).returncode:

@@ -60,12 +60,16 @@ def peer(python, estimate, priors, length):
     from longmix.fitting.posterior import pose_target
 
     model, panel = estimate.model, estimate.panel
-    chosen = pose_target(estimate, model.effects, model.residuals, model.tails, priors).priors
+    residuals = model.residuals if model.families[0].normal else None
+    chosen = pose_target(estimate, model.effects, residuals, model.tails, priors).priors
     case = {
         "y": panel.response[0].tolist(),
         "x": panel.x[panel.fixed[0]].T.tolist(),
         "z": panel.x[panel.random[0]].T.tolist(),
         "subject": panel.subject_of_row.tolist(),
+        "family": model.families[0].name,
+        "sides": panel.sides[0].tolist() if panel.has_limits else None,
+        "time": panel.time.tolist() if model.layout.residuals.processes else None,
         "effects": model.effects,
         "residuals": model.residuals,
         "centring": chosen.centring.tolist(),
