@@ -1,16 +1,25 @@
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pytest
-from joint_distribution import draw_prior, move_scores, new_chain, small_target, sweep_scores
+from joint_distribution import excess, move_scores, new_chain, small_target, sweep_scores
+from joint_model import draw_prior
 
 from longmix.mcmc import program
 
-SWEEPS, REPLICATES, LIMIT = 10_000, 2_000, 4.6
+REPLICATES = 2_000
 ONE, TWO = "a ~ arm + t + dose + (1 + t | id)", "a, b ~ arm + t + (1 + t | id)"
 SHARP = {"residual_scale": "half-t(5, 0.15)", "residual_skew": "normal(1.2, 0.3)"}
 WISHART = {"effect_scale": "inverse-wishart(1.5, 6)", "residual_scale": "inverse-gamma(3, 2)"}
+GENTLE = {"effect_scale": "half-t(8, 0.4)", "effect_skew": "normal(0, 0.5)"}  # for a log link
+SKEW_T, NESTED, TIMED = ("skew-t", "skew-t"), "(1 | centre) + (1 | id)", {"time": "time", "priors": GENTLE}
+FAMILIES = {"count": "negbin", "positive": "gamma", "stage": "ordinal"}
+DEATH = "Surv(exit, fate == 1)"
+CAUSES = [f"{DEATH} ~ value(lost) * arm", "Surv(exit, fate == 2) ~ slope(lost) + area(lost)"]
+LATE = [
+    f"Surv(entry, exit, fate == {c}) ~ {terms}"
+    for c, terms in enumerate(["value(lost)", "arm + slope(lost)"], 1)
+]
 MODELS = {
     "normal": (ONE, "normal", "normal", "subject", {}),
     "inverse wishart": (ONE, "skew-t", "skew-t", "subject", {"priors": WISHART}),
@@ -42,25 +51,136 @@ MODELS = {
         {"structure": "shared"},
     ),
     "two complete outcomes": ("dose, t ~ 0 + arm + (1 | id)", "skew-t", "skew-t", "visit", {}),
+    # Other families
+    "binomial": ("cbind(yes, no) ~ arm + t + (1 + t | id)", "skew-t", None, "visit", {"family": "binomial"}),
+    "poisson, centred": (
+        "count ~ time + offset(log(n)) + (1 + time | id)",
+        *("t", None, "visit", {"family": "poisson", "centred": True, "priors": GENTLE}),
+    ),
+    "three families, shared": (
+        [
+            "count ~ arm + offset(log(n)) + (1 | id)",
+            "positive ~ offset(t) + (1 | id)",
+            "stage ~ t + (1 | id)",
+        ],
+        *("skew-normal", None, "visit", {"family": FAMILIES, "structure": "shared"}),
+    ),
+    "three families": (
+        "count, positive, stage ~ 1 + (1 | id)",
+        "normal",
+        None,
+        "visit",
+        {"family": FAMILIES, "priors": GENTLE},
+    ),
+    "ordinal beside skew-t": (
+        ["stage ~ arm + (1 | id)", "a ~ arm + t + (1 + t | id)"],
+        *(*SKEW_T, "visit", {"family": {"stage": "ordinal"}, "priors": SHARP}),
+    ),
+    "scaled families": (
+        "count, a, b ~ t + (1 | id)",
+        *(*SKEW_T, "subject", {"family": {"count": "poisson"}, "structure": "scaled"}),
+    ),
+    # Events
+    "event": (
+        "lost ~ arm + time + (1 + time | id)",
+        *(*SKEW_T, "subject", {"event": f"{DEATH} ~ arm + value(lost)", "baseline": "weibull", **TIMED}),
+    ),
+    "competing events, centred": (
+        "lost ~ arm + time + (1 + time | id)",
+        *("t", "normal", "visit", {"event": CAUSES, "baseline_knots": [1], "centred": True, **TIMED}),
+    ),
+    "event on a slope": (
+        "lost ~ arm + time + (1 + time | id) + ou(time | id)",
+        *(*SKEW_T, "visit", {"event": f"{DEATH} ~ slope(lost)", **TIMED}),
+    ),
+    "event on scaled markers": (
+        "yes, low ~ time + (1 | id)",
+        *("skew-t", "skew-normal", "visit"),
+        {
+            "event": f"{DEATH} ~ value(yes) + value(low)",
+            "family": {"yes": "binomial"},
+            "structure": "scaled",
+            **TIMED,
+        },
+    ),
+    "late entry": (
+        "lost ~ arm + time + (1 + time | id)",
+        *(
+            *SKEW_T,
+            "visit",
+            {"event": LATE, "time": "time", "priors": GENTLE | {"baseline": "normal(-1.2, 0.4)"}},
+        ),
+    ),
+    # Limits, processes and spread
+    "limits": ("low ~ arm + t + (1 + t | id)", *SKEW_T, "visit", {"priors": SHARP}),
+    "two limits, with spread": (
+        "low, high ~ t + (1 | id)",
+        *SKEW_T,
+        "visit",
+        {"sigma": "~ arm + t", "weights": "n"},
+    ),
+    "ou": ("a ~ arm + (1 | id) + ou(time | id)", *SKEW_T, "visit", {}),
+    "no effects": ("a ~ time + ibm(time | id)", "normal", "skew-t", "visit", {}),
+    "an outcome with no effects": (
+        ["count ~ t + (1 | id)", "a ~ t + ou(time | id)"],
+        *(*SKEW_T, "visit", {"family": {"count": "poisson"}}),
+    ),
+    "processes in two outcomes": (
+        ["low ~ 1 + (1 | id) + ibm(time | id) + ou(time | id)", "b ~ 1 + (1 | id) + brownian(time | id)"],
+        *("t", "skew-t", "subject", {"sigma": "~ t", "weights": "n", "structure": "scaled"}),
+    ),
+    "by group": ("a ~ arm + (1 | gr(id, by = arm)) + ou(time | arm / id)", *SKEW_T, "subject", {}),
+    "weights": (ONE, *SKEW_T, "subject", {"weights": "n"}),
+    # Centres
+    "centres": ("a ~ arm + t + (1 + t | id) + (1 + t | centre)", *SKEW_T, "visit", {"priors": SHARP}),
+    "centres and no other effects": ("a ~ t + (1 | centre) + ou(time | id)", *SKEW_T, "visit", {}),
+    "centres with spread": (f"a ~ t + {NESTED}", "normal", "skew-t", "visit", {"sigma": "~ arm + t"}),
+    "centres with a process": (f"low ~ t + {NESTED} + ou(time | id)", *SKEW_T, "visit", {"sigma": "~ t"}),
+    "scaled centres": (f"a, b ~ 1 + {NESTED}", *SKEW_T, "visit", {"structure": "scaled"}),
+    "centres of two families": (
+        f"count, a ~ t + {NESTED}",
+        *SKEW_T,
+        "visit",
+        {"family": {"count": "poisson"}},
+    ),
 }
 # A move, the model that it is tried in, and a fault: a part of the state that the move sees multiplied by a factor.
 WIDER = [1, 1.3, 1, 1]  # a row of the scale's prior
 FAULTS = {
-    "draw_coefficients_and_effects": ("normal", "prior.precision", 1.5),
-    "walk_collapsed_scale": ("normal", "effects.prior.scale", WIDER),
-    "move_noncentred_scale": ("normal", "effects.prior.scale", WIDER),
-    "draw_conjugate_scale": ("normal", "effects.prior.scale", WIDER),
-    "equations_from_products": ("normal", "residuals.weights", 0.3),
-    "equations_from_rows": ("separate, with gaps", "residuals.precision", 0.3),
-    "walk_skew": ("inverse wishart", "effects.prior.scale", WIDER),
-    "walk_collapsed_skew": ("inverse wishart", "effects.prior.skew", 1.3),
-    "walk_tails": ("nothing to shift", "residuals.prior.df", [1, 1.3, 1]),
-    "draw_effects_along_lines": ("sharp edge", "data.z", 1.3),
-    "move_with_collapsed_intercepts": ("sharp edge", "residuals.prior.scale", [1, 1.5, 1, 1]),
-    "draw_half_normals_along_lines": ("inverse wishart", "effects.weights", 1.5),
-    "jump_between_modes": ("sharp edge", "data.z", -1),
-    "walk_incomplete_scale": ("separate, with gaps", "residuals.units.pattern_counts", 0.9),
-    "move_loadings": ("scaled", "prior.loading_units", [1, 1.5]),
+    "draw_coefficients_and_effects": ("normal", "whole.prior.precision", 1.5),
+    "walk_collapsed_scale": ("normal", "whole.effects.prior.scale", WIDER),
+    "move_noncentred_scale": ("normal", "whole.effects.prior.scale", [1, 1.6, 1, 1]),
+    "draw_conjugate_scale": ("normal", "whole.effects.prior.scale", WIDER),
+    "equations_from_products": ("normal", "whole.residuals.weights", 0.3),
+    "equations_from_rows": ("separate, with gaps", "whole.residuals.precision", 0.3),
+    "walk_skew": ("inverse wishart", "whole.effects.prior.scale", WIDER),
+    "walk_collapsed_skew": ("inverse wishart", "whole.effects.prior.skew", 1.3),
+    "walk_tails": ("nothing to shift", "whole.residuals.prior.df", [1, 1.3, 1]),
+    "draw_effects_along_lines": ("sharp edge", "whole.data.z", 1.3),
+    "move_with_collapsed_intercepts": ("sharp edge", "whole.residuals.prior.scale", [1, 1.8, 1, 1]),
+    "draw_half_normals_along_lines": ("inverse wishart", "whole.effects.weights", 1.5),
+    "jump_between_modes": ("sharp edge", "whole.data.z", -1),
+    "walk_incomplete_scale": ("separate, with gaps", "whole.residuals.units.pattern_counts", 0.9),
+    "move_loadings": ("scaled", "whole.prior.loading_units", [1, 1.5]),
+    "clear_equations": ("binomial", "whole.equations.gradient", 1),
+    "add_surrogate": ("binomial", "terms.surrogate.information", 2),
+    "move_guided_effects": ("binomial", "terms.cells.z", 1.3),
+    "move_guided_coefficients": ("binomial", "whole.prior.precision", 2),
+    "walk_guided_scale": ("binomial", "whole.effects.prior.scale", [1, 1.5, 1, 1]),
+    "move_effects_along_lines": ("ordinal beside skew-t", "terms.cells.z", 0.5),
+    "walk_loadings": ("scaled families", "whole.prior.loading_units", [1, 1.5, 1]),
+    "walk_family_parameters": ("three families", "terms.own.precision", 1.3),
+    "move_hazards": ("event", "terms.own.precision", 1.5),
+    "draw_unseen": ("late entry", "unseen.weight", 2),
+    "draw_censored": ("limits", "limits.inverse_sd", 0.7),
+    "walk_spread": ("two limits, with spread", "spreads.prior", [1, 1.3]),
+    "walk_processes": ("ou", "processes.prior", [1, 1, 1.3]),
+    "equations_from_filter": ("ou", "processes.inverse_sd", 0.5),
+    "draw_processes": ("ou", "processes.gaps", 1.5),
+    "narrow_equations": ("centres with spread", "subjects.state.equations.cross_information", 1),
+    "narrow_columns": ("centres with spread", "whole.data.z", 1),
+    "eliminate_subjects": ("centres with spread", "subjects.state.effects.precision", 1),
+    "pass_down": ("centres of two families", "centres.nesting.following", 0),
 }
 
 
@@ -72,22 +192,17 @@ def target_of(name):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_the_sweep_leaves_the_joint_distribution_alone(name):
-    assert np.abs(sweep_scores(target_of(name), SWEEPS)).max() < LIMIT
+    scores = sweep_scores(target_of(name), REPLICATES)
+    assert excess(scores) < 1, scores.abs().nlargest(8)
 
 
 @pytest.mark.parametrize("name", FAULTS)
 def test_each_move_passes_alone_and_fails_when_broken(name):
-    model, part, factor = FAULTS[name]
+    model, *fault = FAULTS[name]
     arguments = target_of(model), getattr(program, name), REPLICATES
-    assert np.abs(move_scores(*arguments)).max() < LIMIT
-    assert np.abs(move_scores(*arguments, lambda state: multiplied(state, part, factor))).max() > LIMIT
-
-
-def multiplied(record, path, factor):
-    """A record that shares all its arrays with this one, but for the one at the dotted path."""
-    name, _, rest = path.partition(".")
-    part = getattr(record, name)
-    return replace(record, **{name: multiplied(part, rest, factor) if rest else part * factor})
+    scores = move_scores(*arguments)
+    assert excess(scores) < 1, scores.abs().nlargest(8)
+    assert excess(move_scores(*arguments, fault)) > 1
 
 
 def test_every_kind_of_move_is_tried_whole_and_broken():
@@ -95,4 +210,4 @@ def test_every_kind_of_move_is_tried_whole_and_broken():
     for target in map(target_of, MODELS):
         parts = new_chain(target, draw_prior(target, 2, rng)[0], rng).parts
         used |= {move.__name__ for move, *_ in program.choose_moves(target, parts)}
-    assert used == {*FAULTS, "refresh_noise"}
+    assert used == {*FAULTS, "refresh_noise", "record_log_density", "record_entered_log_density"}

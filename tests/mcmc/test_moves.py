@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from joint_distribution import draw_prior, small_target
+from joint_distribution import small_target
+from joint_model import draw_prior
 from scipy import stats
 
 from longmix.mcmc.chain import Chain

@@ -221,7 +221,7 @@ def test_outcomes_that_are_never_seen_together_converge():
         ({"thin": True}, "thin must be"),
         ({"seed": -3}, "seed must be"),
         ({"target_ess": float("nan")}, "target_ess must be"),
-        ({"formula": "arm ~ t + (1 | id)", "family": "binomial"}, "the binomial outcome arm"),
+        ({"formula": "a ~ t + (1 | id)", "sigma": "power"}, "does not take sigma=.power."),
     ],
 )
 def test_bad_options_are_refused_by_name(options, message):
