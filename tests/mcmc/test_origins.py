@@ -62,6 +62,18 @@ def test_a_random_slope_on_calendar_time_is_that_on_time_since_the_first_visit(o
     np.testing.assert_allclose(theirs.effect_sd, theirs.effects.std(axis=0), rtol=0.15)
 
 
+def test_so_is_one_that_has_its_own_covariance_in_each_arm():
+    near, far = (
+        sample(f"sloped ~ t + (1 + {time} | gr(id, by = arm))", cohort(40)) for time in ("t", "year")
+    )
+    back = np.kron(np.eye(2), [[1, 2008], [0, 1]])
+    assert far.converged
+    scales = np.median(back @ far.estimate.pooled.effects.scale @ back.T, axis=0)
+    np.testing.assert_allclose(
+        scales.diagonal(), np.median(near.estimate.pooled.effects.scale, axis=0).diagonal(), rtol=0.08
+    )
+
+
 def test_an_override_of_a_random_intercept_is_for_a_time_of_zero():
     formula, data = "sloped ~ year + (1 + year | id)", cohort(25)
     assert sample(formula, data).priors.note.str.contains("nearest to 0").sum() == 1

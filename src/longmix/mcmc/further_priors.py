@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from longmix.mcmc.distributions import Distribution
-from longmix.mcmc.units import StandardUnits
+from longmix.mcmc.units import StandardUnits, unexplained
 from longmix.model.blocks import Block
 from longmix.model.events import Event, Hazard, Survival, block_names
-from longmix.model.panel import Panel
+from longmix.model.panel import Panel, owners
 from longmix.model.parameters import Model
 from longmix.model.processes import Process
 from longmix.numerics.arrays import Floats
@@ -24,7 +24,8 @@ def further_priors(
     found = {block.name: [_BY_KIND[block.kind]] * block.n_free for block in blocks if block.kind in _BY_KIND}
     for spread in model.layout.residuals.spreads:
         columns = panel.x[panel.spread[spread.outcome]][:, panel.observed[spread.outcome]]
-        found[spread.names[0]] = [Distribution("normal", (0, 2.5 / sd)) for sd in columns.std(axis=1)]
+        sizes = unexplained(np.atleast_2d(np.cov(columns, bias=True)))
+        found[spread.names[0]] = [Distribution("normal", (0, 2.5 / size)) for size in sizes]
     for process in model.layout.residuals.processes:
         priors = _of_process(panel, process, units.outcomes[process.outcome])
         found |= {
@@ -63,16 +64,18 @@ def _of_hazard(
 ) -> tuple[list[Distribution], Floats]:
     """The baseline's priors are for a subject whose covariates and curves are at their means over the time at risk."""
     nodes, size = slice(survival.nodes.starts[len(survival.cause)]), event.baseline.size
-    exposure = survival.nodes.weight[nodes]
+    entered = survival.nodes.time[nodes] > survival.entry[owners(survival.nodes.starts)[nodes]]
+    exposure = survival.nodes.weight[nodes] * entered
     shares, x, z = exposure / exposure.sum(), hazard.x[:, nodes], hazard.z[:, nodes]
     columns = np.vstack([hazard.own @ x, hazard.fixed @ units.least_squares @ x])
     means = columns @ shares
-    variances = np.square(columns - means[:, None]) @ shares
-    effects = np.linalg.inv(units.effect_centring) * units.effects
-    variances[len(hazard.own) :] += np.square((hazard.random @ effects).mT @ z).sum(axis=1) @ shares
+    centred, associations = (columns - means[:, None])[size:], slice(len(hazard.own) - size, None)
+    covariance = centred * shares @ centred.T
+    random = (hazard.random @ (np.linalg.inv(units.effect_centring) * units.effects)).mT @ z
+    covariance[associations, associations] += np.tensordot(random * shares, random, ((1, 2), (1, 2)))
     levels = 1 if event.baseline.kind == "weibull" else size  # the other bases sum to 1
     centring = np.eye(len(means))
     centring[:levels, levels:] = means[levels:]
     baseline = [Distribution("normal", (math.log(event.count / exposure.sum()), 5))] * levels
     baseline += [Distribution("normal", (0, 2.5))] * (size - levels)
-    return baseline + [Distribution("normal", (0, 10 / math.sqrt(own))) for own in variances[size:]], centring
+    return baseline + [Distribution("normal", (0, 10 / own)) for own in unexplained(covariance)], centring

@@ -130,7 +130,7 @@ def _automatic(units: StandardUnits, model: Model) -> Choices:
     effects = np.linalg.norm(_centring(units.effect_centring, skewed(model.effects)) * units.effects, axis=1)
     pairs = zip(units.coefficient_centres, units.coefficients, strict=True)
     choices = {"coefficient": [Distribution("normal", (centre, 10 * unit)) for centre, unit in pairs]}
-    for level, scales in (("effect", effects), ("residual", units.outcomes)):
+    for level, scales in (("effect", effects), ("residual", units.residuals)):
         choices[f"{level}_scale"] = [Distribution("half-t", (2, 2.5 * unit)) for unit in scales]
         choices[f"{level}_skew"] = [Distribution("normal", (0, 2.5 * unit)) for unit in scales]
         choices[f"{level}_df"] = [Distribution("gamma", (2, 0.1), 2)] * len(scales)
@@ -160,17 +160,38 @@ def _levels(model: Model) -> dict[str, tuple[Indices, ...]]:
 def _locate(key: object, labels: Mapping[str, Sequence[Label]]) -> tuple[str, list[int]]:
     """A key is a parameter, a parameter with a [label], or a bare label of a coefficient."""
     match = _KEY.fullmatch(str(key))
+    if key in FURTHER and _places(str(key), labels["coefficient"]):  # a term may be named baseline, say
+        if own := labels[str(key)]:
+            raise ModelError(
+                f"{key!r} is both a term and a kind of parameter, so say which the prior is for: "
+                f"'coefficient[{key}]', or '{key}[{own[0][0]}]'."
+            )
+        match = None
     parameter, wanted = (match[1], match[2]) if match else ("coefficient", str(key))
-    own = labels[parameter]
     if wanted is None:
-        return parameter, list(range(len(own)))
-    spellings = [[term for _, term in own], [name for name, _ in own], [": ".join(label) for label in own]]
-    for names in spellings:
-        if places := [n for n, name in enumerate(names) if name and _tight(name) == _tight(wanted)]:
-            return parameter, places
-    known = dict.fromkeys(name.removesuffix(": ") for names in spellings for name in names if name)
-    advice = suggestion(wanted, known if match else [*_PARAMETERS, *known])
+        return parameter, list(range(len(labels[parameter])))
+    if places := _places(wanted, labels[parameter]):
+        return parameter, places
+    elsewhere = [f"'{name}[{wanted}]'" for name in ("hazard", "spread") if _places(wanted, labels[name])]
+    known = dict.fromkeys(
+        name.removesuffix(": ") for own in _spellings(labels[parameter]) for name in own if name
+    )
+    offered = known if match else [*(name for name in _PARAMETERS if labels[name]), *known]
+    advice = f"Write {listed(elsewhere, word='or')}." if elsewhere else suggestion(wanted, offered)
     raise ModelError(f"The model has nothing named {key!r} to put a prior on. {advice}")
+
+
+def _spellings(labels: Sequence[Label]) -> list[list[str]]:
+    return [[term for _, term in labels], [name for name, _ in labels], [": ".join(own) for own in labels]]
+
+
+def _places(wanted: str, labels: Sequence[Label]) -> list[int]:
+    """Of the labels with this term; or else of those with this outcome, or with both."""
+    found = (
+        [n for n, name in enumerate(names) if name and _tight(name) == _tight(wanted)]
+        for names in _spellings(labels)
+    )
+    return next(filter(None, found), [])
 
 
 def _tight(name: str) -> str:

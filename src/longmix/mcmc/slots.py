@@ -44,8 +44,8 @@ class SlotPanel:
         )
 
 
-def arrange_by_slot(panel: Panel, z_origins: Floats, compress: bool) -> SlotPanel:
-    """Each random column is measured from its origin.
+def arrange_by_slot(panel: Panel, z_centring: Floats, compress: bool) -> SlotPanel:
+    """`z_centring` combines the random columns, so that each is measured from its origin.
 
     With `compress`, a subject's many visits are replaced by a few rows that have the same cross-products.
     """
@@ -54,8 +54,8 @@ def arrange_by_slot(panel: Panel, z_origins: Floats, compress: bool) -> SlotPane
         origin[span] @ panel.x[columns]
         for span, columns in zip(panel.coefficient_slices, panel.fixed, strict=True)
     ]
-    table = np.vstack([np.nan_to_num(panel.response - fitted), x, panel.x[np.concatenate(panel.random)]])
-    table[len(table) - len(z_origins) :] -= z_origins[:, None]
+    z = z_centring @ panel.x[np.concatenate(panel.random)]
+    table = np.vstack([np.nan_to_num(panel.response - fitted), x, z])
     patterns, pattern = _patterns(panel.observed)
     subject, counts = panel.subject_of_row, np.ones(len(pattern))
     if compress:

@@ -37,7 +37,7 @@ def dispersed_start(target: TargetDistribution, fit: Parameters, rng: Generator)
 def _floors(target: TargetDistribution, fit: Parameters) -> Floats:
     """A little variance for each effect, since the fit may be singular."""
     units, normal = target.priors.units, list(target.model.layout.residuals.outcomes)
-    shares = (np.diagonal(fit.residuals.scale) / units.outcomes**2)[normal]
+    shares = (np.diagonal(fit.residuals.scale) / units.residuals**2)[normal]
     return np.diag(units.effects**2) * 1e-3 * (shares.min() if normal else 1.0)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from longmix.mcmc.arrangement import Arrangement, arrange
 from longmix.mcmc.distributions import Distribution
@@ -107,10 +108,11 @@ class TargetDistribution:
     def rows(self) -> SlotPanel:
         """Of all the outcomes. Its origin and basis give the model's coefficients, in the model's order."""
         order, residuals = self.order, self.model.layout.residuals
-        origins = self.priors.effect_centring.sum(axis=0, where=~np.eye(len(order.effects), dtype=bool))
+        mixing = self.uncentring[order.effects].T
+        centring = block_diag(*(mixing[np.ix_(own, own)] for own in order.layout.coordinates))
         apart = self.visit_weights or self.rescaled or self.panel.has_limits or residuals.processes
         compress = not (apart or skewed(self.model.residuals))
-        rows = arrange_by_slot(order.panel, origins[order.effects][self._z_effect], compress)
+        rows = arrange_by_slot(order.panel, centring, compress)
         spans = (self.panel.coefficient_slices[k] for k in order.outcomes)
         places = np.argsort([c for span in spans for c in range(span.start, span.stop)])
         return replace(rows, origin=rows.origin[places], basis=rows.basis[places])

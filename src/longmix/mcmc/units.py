@@ -14,9 +14,9 @@ _REMOTE = 3.0  # a column this many of its sizes from 0 makes its effect nearly 
 
 @dataclass(frozen=True, eq=False)
 class StandardUnits:
-    outcomes: (
-        Floats  # (outcomes,) their SDs, or 1 on the link scale if not normal; one for all under "shared"
-    )
+    # (outcomes,) their SDs, or 1 on the link scale if not normal; one for all under "shared"
+    outcomes: Floats
+    residuals: Floats  # (outcomes,) the SD at a weight of 1 that would give the visits so much
     loadings: Floats  # (outcomes,) each SD over the pooled one; free loadings, in these units, have length 1
     effects: Floats  # (effects,) once centred
     # (effects, effects) moves each intercept to where its slopes' columns are nearest to 0
@@ -39,6 +39,7 @@ def measure(panel: Panel, layout: Layout) -> StandardUnits:
     )
     return StandardUnits(
         outcomes,
+        outcomes / _weighted_sds(panel),
         own / pooled,
         *_effect_units(panel, layout, reach),
         *_coefficient_units(panel, outcomes),
@@ -46,14 +47,38 @@ def measure(panel: Panel, layout: Layout) -> StandardUnits:
     )
 
 
+def unexplained(covariance: Floats) -> Floats:
+    """For each column, the SD of the part that the others leave unexplained."""
+    sds = np.sqrt(covariance.diagonal())
+    return sds / np.sqrt(np.linalg.inv(covariance / np.outer(sds, sds)).diagonal())
+
+
+def _weighted_sds(panel: Panel) -> Floats | float:
+    """(outcomes,) what the weights multiply a residual's SD by, on average."""
+    if panel.weights is None:
+        return 1.0
+    return np.sqrt([np.nanmean(1 / panel.weights[seen]) for seen in panel.observed])
+
+
 def _effect_units(panel: Panel, layout: Layout, outcomes: Floats) -> tuple[Floats, Floats, Bools]:
     units, centring = np.zeros(layout.n_effects), np.eye(layout.n_effects)
     remote = np.zeros(layout.n_effects, dtype=bool)
     for k, entries in enumerate(layout.coordinates):
         columns = panel.x[panel.random[k]][:, slice(None) if layout.common else panel.observed[k]]
-        intercepts = [a for a, column in zip(entries, columns, strict=True) if (column == 1).all()]
+        # An intercept may be that of one group of subjects, as under gr().
+        intercepts = {
+            a: own == 1 for a, own in zip(entries, columns, strict=True) if np.isin(own, (0, 1)).all()
+        }
         for a, column in zip(entries, columns, strict=True):
-            origin, partners = 0.0, [b for b in intercepts if _go_together(layout, b, a)]
+            origin, partners = (
+                0.0,
+                [
+                    b
+                    for b, rows in intercepts.items()
+                    if _go_together(layout, b, a) and not column[~rows].any()
+                ],
+            )
+            column = column[intercepts[partners[0]]] if partners else column
             if partners and np.ptp(column):
                 origin = centring[partners[0], a] = np.clip(0.0, column.min(), column.max())
             size = np.sqrt(np.mean((column - origin) ** 2))
