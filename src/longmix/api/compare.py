@@ -156,16 +156,17 @@ def compare_covariances(
 
 
 def compare_distributions(
-    formula: str | Sequence[str], data: Any, *, events: Any = None, tails: str = "subject", **options: Any
+    formula: str | Sequence[str], data: Any, *, events: Any = None, **options: Any
 ) -> Comparison:
     """Sample and rank MoNN, MoNST, MoSNSN and MoSTST.
 
     The options are those of `sample`, except `effects` and `residuals`. Here the tails are the subject's by default.
     Where no outcome is gaussian or lognormal there are no residuals, and it ranks the effects' four distributions.
+    With a process and no random term, it ranks the residuals' four.
     """
     require_known(compare_distributions, options, OPTIONS, keywords(sample))
     model, sampling = split_options(options)
     problem = prepare(Specification.of(formula, **model), data, events)
-    ranking = rank_distributions(problem, tails=tails, **sampling)
+    ranking = rank_distributions(problem, **sampling)
     announce(ranking.document.warnings)
     return Comparison.of(ranking)

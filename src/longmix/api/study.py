@@ -10,11 +10,8 @@ from longmix.api.options import require_known
 from longmix.api.result import Result, announce
 from longmix.api.simulate import scenario_of
 from longmix.design.build import build
-from longmix.design.formula import parse
-from longmix.design.responses import resolve_families
 from longmix.errors import ModelError
-from longmix.model.families import FAMILIES
-from longmix.model.specification import OPTIONS, formula_texts, split_options
+from longmix.model.specification import OPTIONS, split_options
 from longmix.results.calls import DATA, Call, Name
 from longmix.studies import performance, ratio, structures
 from longmix.studies import study as simulation
@@ -112,11 +109,8 @@ def study_distributions(
     if not isinstance(sampling, Mapping) or sampling.keys() & {"effects", "residuals"}:
         raise ModelError("sampling takes a dict of the options of sample, but for effects and residuals.")
     scenario = scenario_of(source)
-    families = resolve_families(
-        parse(formula_texts(scenario.formula)), scenario.options.get("family", "gaussian")
-    )
-    rivals = rival_distributions(any(FAMILIES[name].normal for name in families))
-    models = {name: {**own, "tails": "subject", **sampling} for name, own in rivals.items()}
+    rivals = rival_distributions(scenario.formula, scenario.options.get("family", "gaussian"))
+    models = {name: {**own, **sampling} for name, own in rivals.items()}
     result = simulation.study(scenario, subjects, replicates, models, None, seed, Runner(**running))
     announce(result.warnings)
     options = {"replicates": replicates, "sampling": sampling or None}

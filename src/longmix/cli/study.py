@@ -115,12 +115,14 @@ def _skew_truth(
 ) -> Any:
     """The paper's design, or the most flexible of its models as fitted to a user's cohort."""
     import longmix
+    from longmix.studies.compare_posteriors import rival_distributions
 
     if not more:
         refuse_all("without a file and a formula", options | source.given())
         return "skew"
     formulas = one_or_many(more[1:])
     data = source.read_for(Path(more[0]), formulas)
+    model = for_fit(options, formulas)
+    *_, flexible = rival_distributions(formulas, model.get("family", "gaussian")).values()
     # A fixed seed gives the same truth to a run that resumes from its checkpoint.
-    flexible = {"effects": "skew-t", "tails": "subject", "seed": 1}
-    return longmix.sample(formulas, data, **flexible, **for_fit(options, formulas), **sampling)
+    return longmix.sample(formulas, data, **flexible, **model, **sampling, seed=1)

@@ -80,7 +80,7 @@ def fit_joint(problem: Problem, markers: LikelihoodEstimate, quadrature: int | N
         **problem.parts(
             warnings=(
                 *_unsettled(integration),
-                *_undetermined_curves(problem),
+                *undetermined_curves(problem),
                 *(f"{text}, so standard errors may be too small." for text in dispersed),
                 *infinite_zeros(problem, solution),
             ),
@@ -95,7 +95,7 @@ def fit_joint(problem: Problem, markers: LikelihoodEstimate, quadrature: int | N
     )
 
 
-def _undetermined_curves(problem: Problem) -> tuple[str, ...]:
+def undetermined_curves(problem: Problem) -> tuple[str, ...]:
     """A column that follows from the others at every visit need not do so between them."""
     if (kept := problem.aliasing.kept).all():
         return ()

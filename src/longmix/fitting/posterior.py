@@ -7,21 +7,26 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import compress
 from numbers import Real
 
+import numpy as np
+
 from longmix.errors import ModelError, listed, require_choice, whole
-from longmix.fitting.dispatch import require_sampler
 from longmix.fitting.start import find_start
+from longmix.mcmc.further_priors import further_priors
 from longmix.mcmc.priors import choose_priors
 from longmix.mcmc.run import ProgressReport, RunSettings, run_chains
 from longmix.mcmc.target import TargetDistribution
 from longmix.model.blocks import skewed
-from longmix.model.parameters import DISTRIBUTIONS, TAILS
+from longmix.model.events import block_names
+from longmix.model.parameters import DISTRIBUTIONS, TAILS, Parameters
 from longmix.results.estimate import Problem
 from longmix.results.posterior import PosteriorEstimate
 
 _MOST_CHAINS, _MOST_DRAWS, _MOST_SWEEPS = 64, 1_000_000, 10**9
 _FINENESS = 1.5  # of the hazards' integrals over time
+_MOST_PULL = 0.1  # posterior SDs
 
 
 def estimate_posterior(
@@ -40,13 +45,18 @@ def estimate_posterior(
     progress: bool = True,
 ) -> PosteriorEstimate:
     settings = _settings(chains, draws, warmup, thin, seed, target_ess)
+    _require_levels(problem, effects, residuals, tails)
+    start = find_start(problem)  # first, since a model that it refuses may have no units for its priors
     target = pose_target(problem, effects, residuals, tails, priors)
-    start = find_start(problem, target.survival)
     with _progress_line(progress) as report:
         drawn = run_chains(target, start.parameters, settings, report)
     drawn = replace(drawn, run=replace(drawn.run, asked=_asked(settings, priors)))
     parts = replace(problem, model=target.model).parts(
-        warnings=(*start.warnings, *_remote_skews(problem, target))
+        warnings=(
+            *start.warnings,
+            *_boundless_hazards(target, drawn.parameters),
+            *_remote_skews(problem, target),
+        )
     )
     return PosteriorEstimate(**parts, draws=drawn, priors=target.priors.table)
 
@@ -54,11 +64,8 @@ def estimate_posterior(
 def pose_target(
     problem: Problem, effects: str, residuals: str | None, tails: str, priors: str | Mapping[str, str]
 ) -> TargetDistribution:
-    require_choice("effects", effects, DISTRIBUTIONS)
-    require_choice("residuals", "normal" if residuals is None else residuals, DISTRIBUTIONS)
-    require_choice("tails", tails, TAILS)
-    require_sampler(problem)
-    model = replace(problem.model, effects=effects, residuals=_residuals(problem, residuals), tails=tails)
+    usual = "skew-t" if problem.model.layout.residuals.blocks else "normal"
+    model = replace(problem.model, effects=effects, residuals=residuals or usual, tails=tails)
     blocks = replace(problem, model=model).blocks
     survival = None
     if model.events:
@@ -72,15 +79,42 @@ def pose_target(
     return TargetDistribution(problem.panel, model, blocks, chosen, survival)
 
 
-def _residuals(problem: Problem, stated: str | None) -> str:
-    if any(family.normal for family in problem.model.families):
-        return stated or "skew-t"
-    if stated is not None:
+def _require_levels(problem: Problem, effects: str, residuals: str | None, tails: str) -> None:
+    """A distribution can be stated only for a level that the model has."""
+    require_choice("effects", effects, DISTRIBUTIONS)
+    require_choice("residuals", "normal" if residuals is None else residuals, DISTRIBUTIONS)
+    require_choice("tails", tails, TAILS)
+    if not any(family.normal for family in problem.model.families) and (residuals or tails != "visit"):
+        stated = f'residuals="{residuals}"' if residuals else f'tails="{tails}"'
         raise ModelError(
-            f'residuals="{stated}" does not apply: only gaussian and lognormal outcomes have residuals, and this model '
-            "has none. Leave it out."
+            f"{stated} does not apply: only gaussian and lognormal outcomes have residuals, and this model has none. "
+            "Leave it out. To skew the subjects' effects or give them heavy tails, use effects=."
         )
-    return "normal"
+    if effects != "normal" and not problem.model.layout.n_effects:
+        raise ModelError(
+            f'effects="{effects}" does not apply: the model has no random effects, and a process is always normal. '
+            f"Leave it out, or add a term such as (1 | {problem.design.subject})."
+        )
+
+
+def _boundless_hazards(target: TargetDistribution, drawn: Parameters) -> Iterator[str]:
+    """A normal prior moves a mean, in posterior SDs, by about that mean times that SD, both in the prior's SDs.
+
+    The automatic prior is the yardstick whatever the prior, as only data that set no bound come near its size.
+    """
+    automatic, _ = further_priors(
+        target.panel, target.model, target.blocks, target.priors.units, target.survival
+    )
+    for c, event in enumerate(target.model.events):
+        name = block_names(c)[1]
+        values = drawn.others[name] / [prior.values[1] for prior in automatic[name]]
+        pulls = values.std(axis=(0, 1)) * np.sqrt(np.square(values).mean(axis=(0, 1)))
+        if terms := list(compress(event.columns, pulls > _MOST_PULL)):
+            yield (
+                f"Separation in the hazard of {event.name}: the data set little or no bound on {listed(terms)}, so "
+                "the prior decides the answer. Subjects differ too little in it, or events are too few. State a prior "
+                "that you can defend, or use fewer terms."
+            )
 
 
 def _remote_skews(problem: Problem, target: TargetDistribution) -> tuple[str, ...]:

@@ -5,12 +5,16 @@ from typing import Any
 
 import pandas as pd
 
+from longmix.design.formula import parse
+from longmix.design.responses import resolve_families
 from longmix.errors import ModelError, listed
 from longmix.fitting.posterior import estimate_posterior
 from longmix.io.cells import label
 from longmix.mcmc.criteria import total_error
 from longmix.model.blocks import heavy
+from longmix.model.families import FAMILIES
 from longmix.model.parameters import DISTRIBUTIONS
+from longmix.model.specification import formula_texts
 from longmix.results import posterior_tables as tables
 from longmix.results.criteria import DRAWS, MEANING, Criteria, criteria
 from longmix.results.document import Document, Section
@@ -38,18 +42,24 @@ _TAILS = {
 _SHAPES = [f"{level}_{kind}" for level in ("residual", "effect") for kind in ("scale", "skew", "df")]
 
 
-def rival_distributions(normal: bool) -> dict[str, dict[str, Any]]:
-    """The options of the paper's four models; or, with no `normal` outcome, of the effects' four distributions."""
-    if not normal:
+def rival_distributions(formula: Any, family: Any = "gaussian") -> dict[str, dict[str, Any]]:
+    """The options of the paper's four models; or, where a model has only one of the levels, of its four distributions.
+
+    The most flexible comes last.
+    """
+    parsed = parse(formula_texts(formula))
+    if not any(FAMILIES[name].normal for name in resolve_families(parsed, family)):
         return {f"{own} effects": {"effects": own} for own in DISTRIBUTIONS}
-    return {name: {"effects": effects, "residuals": own} for name, (effects, own) in PAPER_MODELS.items()}
+    effects = any(own.right.random or own.right.centre for own in parsed)
+    pairs = PAPER_MODELS if effects else {f"{own} residuals": ("normal", own) for own in DISTRIBUTIONS}
+    return {name: {"effects": a, "residuals": b, "tails": "subject"} for name, (a, b) in pairs.items()}
 
 
 def rank_distributions(problem: Problem, **options: Any) -> Ranking:
     if "effects" in options or "residuals" in options:
         raise ModelError("The four models have their own effects and residuals, so neither can be given.")
-    models = rival_distributions(bool(problem.model.layout.residuals.blocks))
-    estimates = {name: estimate_posterior(problem, **own, **options) for name, own in models.items()}
+    models = rival_distributions(problem.design.specification.formulas, problem.design.specification.family)
+    estimates = {name: estimate_posterior(problem, **own | options) for name, own in models.items()}
     return rank_posteriors(estimates)
 
 
