@@ -123,6 +123,9 @@ def test_that_a_lone_patients_values_never_vary_is_not_said(read):
     data = cohort(1).assign(high=lambda d: (d["y"] > 48) | (d["id"] == 0))
     fit = quietly(longmix.fit, "high ~ t + site + (1 | id)", data, family="binomial", quadrature=1)
     assert "Separation" in str(fit) and "separation" not in read(fit).lower()
+    run = {"chains": 1, "draws": 20, "warmup": 20, "seed": 1, "progress": False}
+    posterior = quietly(longmix.sample, "high ~ t + site + (1 | id)", data, family="binomial", **run)
+    assert "Separation" in str(posterior) and "separation" not in read(posterior).lower()
 
 
 def test_a_model_from_an_old_file_says_that_it_was_not_screened(read):

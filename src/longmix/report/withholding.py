@@ -4,6 +4,7 @@ A combination of the coefficients is shown only if it could be estimated without
 of such combinations are such combinations too, so nothing can be worked back.
 """
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -160,7 +161,9 @@ class Withholding:
     def _tells(self, text: str) -> bool:
         """That a term separates says that its subjects' values never vary."""
         estimates = (screen.estimate for screen in self.screens.values())
-        separated = {term for e in estimates for own in getattr(e, "separated", {}).values() for term in own}
+        separated = {term for e in estimates for own in e.separated.values() for term in own}
+        if any(screen.estimate.sampled for screen in self.screens.values()):  # only its warning names them
+            separated = {term for term in self._terms if re.search(rf"(?<!\w){re.escape(term)}(?!\w)", text)}
         return "separation" in text.lower() and any(
             term in text for term in separated.intersection(self._terms)
         )

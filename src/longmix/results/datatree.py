@@ -8,12 +8,13 @@ import numpy as np
 from longmix.errors import ModelError, whole
 from longmix.mcmc.population import PopulationVariable, in_order, roots_and_correlations
 from longmix.model import skew_t
-from longmix.model.blocks import Covariance
+from longmix.model.blocks import Block, Covariance
 from longmix.model.censoring import as_recorded
 from longmix.model.parameters import Parameters
 from longmix.model.simulate import draw_outcomes
 from longmix.numerics.arrays import Floats
 from longmix.results.events.replicates import GivenFollowUp
+from longmix.results.family_tables import threshold_labels, threshold_values
 from longmix.results.posterior import PosteriorEstimate, informed
 from longmix.results.posterior_tables import has_locations, locations
 from longmix.results.subject_likelihoods import SubjectLikelihoods, subject_ids
@@ -35,8 +36,10 @@ def to_datatree(
     every, (chains, total) = [*estimate.variables, *_derived(estimate)], estimate.chains.shape[:2]
     count = total if draws is None else min(whole("draws", draws, 1, math.inf), total)
     kept = np.arange(count) * total // count
-    variables = {own.name: (("chain", "draw", _dimension(own)), own.values[:, kept]) for own in every}
-    labels: dict[str, Any] = {_dimension(own): estimate.labels_of(own) for own in every}
+    variables = {
+        own.name: (("chain", "draw", _dimension(estimate, own)), own.values[:, kept]) for own in every
+    }
+    labels: dict[str, Any] = {_dimension(estimate, own): estimate.labels_of(own) for own in every}
     about = {
         "warnings": " ".join(estimate.warnings),
         "converged": int(estimate.converged),
@@ -93,12 +96,13 @@ def _require_room(cells: int) -> None:
         )
 
 
-def _dimension(variable: PopulationVariable) -> str:
-    """A block whose axis has no name here gets ArviZ's default."""
+def _dimension(estimate: PosteriorEstimate, variable: PopulationVariable) -> str:
     prefix = variable.block.name.partition("_")[0]
     if variable.block.kind == "df":
         return f"{prefix}_block"
-    axis = _AXES.get(prefix, f"{variable.block.name}_dim_0")
+    axis = _AXES.get(prefix, f"{prefix}_term")
+    if prefix == "residual" and len(estimate.model.layout.residuals.outcomes) < len(estimate.names):
+        axis = "normal_outcome"
     return f"{axis}_pair" if variable.name.endswith("correlation") else axis
 
 
@@ -115,4 +119,17 @@ def _derived(estimate: PosteriorEstimate) -> list[PopulationVariable]:
         own for own in estimate.variables if own.name == "coefficient" and has_locations(estimate)
     ]
     shifted = [own._replace(name="location", values=locations(estimate)) for own in coefficients]
-    return informed([*in_order(found), *shifted])
+    return informed([*in_order(found), *shifted, *_thresholds(estimate)])
+
+
+def _thresholds(estimate: PosteriorEstimate) -> list[PopulationVariable]:
+    labels = list(threshold_labels(estimate).itertuples(index=False, name=None))
+    block, values = (
+        Block("threshold", "", "threshold", labels),
+        threshold_values(estimate, estimate.draws.parameters),
+    )
+    return [
+        PopulationVariable(
+            block.name, block, values, [(j,) for j in range(len(labels))], [True] * len(labels)
+        )
+    ]

@@ -23,7 +23,6 @@ from longmix.results.events.landmark import is_later, known_at
 from longmix.results.events.risk import horizons_of, risk_curve, times_from_zero
 from longmix.results.events.tables import require_events
 from longmix.results.forecast.history import read_history
-from longmix.results.likelihood import LikelihoodEstimate
 from longmix.results.naming import Naming
 from longmix.results.questions import chosen_outcomes, number
 
@@ -45,7 +44,6 @@ def risk(
     ax: Any = None,
 ) -> Figure:
     require_events(estimate)
-    assert isinstance(estimate, LikelihoodEstimate)
     design, naming = estimate.design, Naming.of(estimate.design, labels)
     time, chosen, last = (
         str(design.specification.time),
