@@ -3,11 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+from event_oracle import cohort
 from scipy import special, stats
 
 import longmix
 from longmix.mcmc.bridge import bridged
 from longmix.results.leave_out import left_out
+from longmix.results.subject_likelihoods import SubjectLikelihoods, subject_ids
 from longmix.subject.importance import log_likelihood
 
 pytestmark = pytest.mark.filterwarnings("ignore::longmix.LongmixWarning")
@@ -76,6 +78,71 @@ def test_a_skewed_model_agrees_with_a_long_run_on_the_other_rows():
     term = left_out(estimate, ODD, alone=True)
     assert term.source == "refit"
     assert term.elpd_loo == pytest.approx(special.logsumexp(values, b=1 / len(values)), abs=0.2)
+
+
+def followed(higher=5):
+    """Half enter late, and two have no value. The odd one has a high marker, yet dies at once."""
+    data = cohort(3, 60, gap=1.0)
+    odd, who = data["id"] == ODD, data["id"]
+    data = data.assign(exit=data["exit"].mask(odd, 0.3), died=data["died"].mask(odd, 1), site=who % 12)
+    data = data.assign(
+        y=(data["y"] + higher * odd).mask(who.isin([2, 3])), entry=0.5 * data["exit"] * (1 - who % 2)
+    )
+    return data[data["t"] <= data["exit"]]
+
+
+LATE = {"event": "Surv(entry, exit, died) ~ value(y)", "time": "t", "baseline": "weibull"}
+
+
+@pytest.mark.parametrize("process", ["", " + ou(t | id)"])
+def test_a_late_entrant_s_likelihood_is_divided_as_in_a_fit(process):
+    data, formula = followed(), f"y ~ t + (1 + t | id){process}"
+    fit = longmix.fit(formula, data, **LATE)
+    found = SubjectLikelihoods.of(fit.estimate).at(fit.estimate.point[None], 1, 0.003)
+    assert found.values.shape == (1, 60)
+    assert found.values.sum() == pytest.approx(fit.loglik, abs=0.01 + 4 * found.variance.sum() ** 0.5)
+    undivided = longmix.fit(formula, data.assign(entry=0.0), **LATE)
+    assert fit.loglik > undivided.loglik + 2
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ t + (1 | id)", LATE),
+        ("y ~ t + (1 | id) + (1 | site)", {}),
+        ("y ~ t + (1 | id) + ou(t | id)", {"sigma": "~ t"}),
+    ],
+    ids=["late entry", "centres", "process"],
+)
+def test_a_refit_of_any_kind_agrees_with_a_run_on_the_other_rows(formula, options):
+    data = followed(5 if "event" in options else 8)
+    options = options | {"draws": 1000, "priors": PRIORS | {"coefficient": "normal(0, 30)"}}
+    estimate = sampled(data, formula, **options).estimate
+    others = sampled(data[data["id"] != ODD], formula, **options | {"seed": 2}).estimate
+    place = list(subject_ids(estimate)).index(ODD)
+    own = SubjectLikelihoods.of(estimate, np.array([place]))
+    values = own.at(others.pooled, 0).values
+    term, expected = left_out(estimate, place, alone=True), special.logsumexp(values, b=1 / len(values))
+    assert term.source == "refit"
+    assert term.elpd_loo == pytest.approx(expected, abs=0.3)
+    assert special.logsumexp(own.at(estimate.pooled, 0).values, b=1 / len(values)) > expected + 0.6
+
+
+def test_a_subject_who_alone_determines_a_hazard_ratio_is_refitted():
+    data = followed().assign(rare=lambda rows: 1.0 * (rows["id"] == ODD))
+    posterior = sampled(data, "y ~ t + (1 | id)", event="Surv(exit, died) ~ rare + value(y)", time="t")
+    found = posterior.criteria().subjects.set_index("subject")
+    assert list(found.index[found["source"] == "refit and prior"]) == [ODD]
+    assert len(found) == 60
+
+
+def test_no_refit_is_made_where_a_hazard_follows_a_curve_that_only_the_subject_holds():
+    data = followed()
+    last = data.dropna(subset="y").query("t > 5")["id"].iloc[0]
+    data = data[(data["t"] < 5) | (data["id"] == last)]
+    event = {"event": "Surv(exit, died) ~ value(y)", "time": "t"}
+    estimate = sampled(data, "y ~ t + hinge(t, 5) + (1 | id)", **event, draws=200).estimate
+    assert left_out(estimate, list(subject_ids(estimate)).index(last), alone=True).source == "poor weights"
 
 
 def test_with_several_outcomes_a_sole_informant_of_one_is_refitted():

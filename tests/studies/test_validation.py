@@ -58,6 +58,31 @@ def test_counts_are_calibrated_and_scored_per_exposure(family):
 
 
 @pytest.mark.filterwarnings("ignore::longmix.LongmixWarning")
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        (f"{LINE} + (1 | site)", {}),
+        ("y ~ t + (1 | id) + ou(t | id)", {"sigma": "~ t", "weights": "n"}),
+        ("low ~ t + (1 + t | gr(id, by = arm))", {}),
+        ("count ~ t + (1 | id)", {"family": "poisson"}),
+    ],
+    ids=["centres", "process", "limits", "counts"],
+)
+def test_a_posterior_of_any_kind_scores_as_its_fit_does(base, formula, options):
+    data = base.assign(site=base.id % 10, n=1 + base.t % 2, count=base.y.clip(0).round())
+    data["low"] = np.where(base.y < 7, "<7", base.y.astype(str))
+    run = {"chains": 2, "draws": 300, "warmup": 200, "seed": 1, "progress": False}
+    run |= {} if "family" in options else {"residuals": "normal"}
+    expected, found = (
+        own.validate("t", start=3, folds=4, **QUIET)
+        for own in (longmix.fit(formula, data, **options), longmix.sample(formula, data, **options, **run))
+    )
+    assert list(found["visits"]) == [80, 80]
+    assert found["crps"][0] == pytest.approx(expected["crps"][0], rel=0.05)
+    assert found["width"][0] == pytest.approx(expected["width"][0], rel=0.15)
+
+
+@pytest.mark.filterwarnings("ignore::longmix.LongmixWarning")
 def test_compare_ranks_fits_and_posteriors_together(base, tmp_path):
     run = {"residuals": "normal", "chains": 1, "draws": 200, "warmup": 100, "seed": 1, "progress": False}
     models = {

@@ -123,3 +123,18 @@ def test_the_summary_plot_and_report_show_it(scores, tmp_path):
     assert list(auc) == list(scores.query("model == 'model' and event == 'graft'").auc)
     page = scores.report(tmp_path / "report.html").read_text()
     assert "Risks of new subjects" in page and "start=[1.0, 3.0]" in page
+
+
+def test_a_posterior_with_normal_levels_scores_as_the_fit_does():
+    data, options = DATA[DATA.id.isin(DATA.id.unique()[:300])], TRUTH.options | {"baseline": "weibull"}
+    run = {"residuals": "normal", "chains": 2, "warmup": 200, "draws": 200, "seed": 1, "progress": False}
+    with pytest.warns(LongmixWarning, match="NOT conver"):
+        results = longmix.fit(FORMULA, data, **options), longmix.sample(FORMULA, data, **options, **run)
+        risks, markers = (
+            [own.validate(start=2, horizon=2, folds=2, outcome=outcome, workers=1) for own in results]
+            for outcome in (None, "egfr")
+        )
+    expected, found = (own.forecasts["probability"] for own in risks)
+    assert 0 < (found - expected).abs().mean() < 0.01
+    assert risks[1]["brier"].to_numpy() == pytest.approx(risks[0]["brier"], abs=0.003)
+    assert markers[1]["crps"].to_numpy() == pytest.approx(markers[0]["crps"], rel=0.02)
