@@ -1,8 +1,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+from joint_distribution import small_target
+from joint_model import draw_prior
 
 import longmix
+from longmix.mcmc.chain import Chain
+from longmix.mcmc.late_entry import OutOfRoom, with_more_room
 
 pytestmark = pytest.mark.filterwarnings("ignore::longmix.LongmixWarning")
 
@@ -48,3 +52,15 @@ def test_a_model_under_which_hardly_anyone_enters_is_refused():
     data, options = survivors(100, first_entry=200.0), EVENT | {"baseline": "spline"}
     with pytest.raises(longmix.ModelError, match=r"had an event before they could enter.*later origin"):
         longmix.sample(FORMULA, data, **options, **RUN, draws=50)
+
+
+def test_the_largest_room_is_not_overrun_in_silence():
+    options = {"event": "Surv(entry, exit, fate == 1) ~ value(a)", "time": "time"}
+    target = small_target(
+        "a ~ time + (1 | id)", "normal", "normal", "visit", {"baseline": "normal(9, 0.1)"}, **options
+    )
+    target, rng = with_more_room(target, 1000), np.random.default_rng(0)
+    with pytest.raises(OutOfRoom) as shortage:
+        Chain(target, draw_prior(target, 1, rng)[0], 0, rng)
+    with pytest.raises(longmix.ModelError, match="too many to sample"):
+        with_more_room(target, shortage.value.needed)

@@ -26,7 +26,8 @@ def with_more_room(target: TargetDistribution, needed: int) -> TargetDistributio
             f"{target.n_seen:,} who were seen. That is too many to sample. Count time from a later origin, such as "
             "the first entry, or use fit."
         )
-    return replace(target, room=min(2 * needed + target.room, most))
+    # The counting stops at `most`, and that must show as a shortage.
+    return replace(target, room=min(2 * needed + target.room, most - 1))
 
 
 def new_unseen(target: TargetDistribution, terms: Terms) -> Unseen:
