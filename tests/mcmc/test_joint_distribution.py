@@ -3,7 +3,8 @@ from functools import cache
 import numpy as np
 import pytest
 from joint_distribution import excess, move_scores, new_chain, small_target, sweep_scores
-from joint_model import draw_prior
+from joint_model import draw_cohorts, draw_prior, statistics
+from joint_state import Bench
 
 from longmix.mcmc import program
 
@@ -168,6 +169,7 @@ FAULTS = {
     "move_guided_coefficients": ("binomial", "whole.prior.precision", 2),
     "walk_guided_scale": ("binomial", "whole.effects.prior.scale", [1, 1.5, 1, 1]),
     "move_effects_along_lines": ("ordinal beside skew-t", "terms.cells.z", 0.5),
+    "draw_shifts": ("binomial", "whole.prior.precision", 1.5),
     "walk_loadings": ("scaled families", "whole.prior.loading_units", [1, 1.5, 1]),
     "walk_family_parameters": ("three families", "terms.own.precision", 1.3),
     "move_hazards": ("event", "terms.own.precision", 1.5),
@@ -177,6 +179,7 @@ FAULTS = {
     "walk_processes": ("ou", "processes.prior", [1, 1, 1.3]),
     "equations_from_filter": ("ou", "processes.inverse_sd", 0.5),
     "draw_processes": ("ou", "processes.gaps", 1.5),
+    "draw_processes, its skew": ("ou", "whole.residuals.prior.skew", 1.6),
     "narrow_equations": ("centres with spread", "subjects.state.equations.cross_information", 1),
     "narrow_columns": ("centres with spread", "whole.data.z", 1),
     "eliminate_subjects": ("centres with spread", "subjects.state.effects.precision", 1),
@@ -199,15 +202,31 @@ def test_the_sweep_leaves_the_joint_distribution_alone(name):
 @pytest.mark.parametrize("name", FAULTS)
 def test_each_move_passes_alone_and_fails_when_broken(name):
     model, *fault = FAULTS[name]
-    arguments = target_of(model), getattr(program, name), REPLICATES
+    arguments = target_of(model), getattr(program, name.partition(",")[0]), REPLICATES
     scores = move_scores(*arguments)
     assert excess(scores) < 1, scores.abs().nlargest(8)
     assert excess(move_scores(*arguments, fault)) > 1
 
 
+@pytest.mark.parametrize(
+    "name", ["binomial", "three families, shared", "event on scaled markers", "late entry"]
+)
+def test_the_recorded_log_density_follows_the_likelihood(name):
+    target, rng = target_of(name), np.random.default_rng(0)
+    prior = draw_prior(target, 1, rng)
+    bench, cohort, gaps = Bench(new_chain(target, prior[0], rng)), draw_cohorts(target, prior, rng), []
+    for _ in range(5):
+        cohort = bench.run(program.choose_moves(target, bench.parts), cohort)
+        bench.run([program.recording(bench.parts)], cohort)
+        exact = sum(own[0] for key, own in statistics(target, cohort).items() if key.startswith("likelihood"))
+        gaps.append((exact, exact - bench.parts.terms.log_density[0]))
+    moved, unexplained = np.ptp(gaps, axis=0)
+    assert unexplained < 1e-7 < moved
+
+
 def test_every_kind_of_move_is_tried_whole_and_broken():
-    used, rng = set(), np.random.default_rng(0)
-    for target in map(target_of, MODELS):
-        parts = new_chain(target, draw_prior(target, 2, rng)[0], rng).parts
-        used |= {move.__name__ for move, *_ in program.choose_moves(target, parts)}
-    assert used == {*FAULTS, "refresh_noise", "record_log_density", "record_entered_log_density"}
+    """These others draw nothing, only start a chain, or have a file of their own."""
+    others = {"refresh_noise", "record_log_density", "record_entered_log_density"}
+    others |= {"refresh_terms", "start_surrogate", "cross_ranks"}
+    moves = {name for name, own in vars(program).items() if hasattr(own, "py_func")}
+    assert moves - others == {name.partition(",")[0] for name in FAULTS}
