@@ -83,6 +83,20 @@ def test_few_subjects_whose_effects_are_all_but_seen_get_no_closer_search(visits
     assert fit.converged and len(fit.estimate.solution.optima) == 1 and len(ends) == 6
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_rounding_error_in_long_records_is_not_taken_for_an_exact_fit(seed):
+    """Far starts have vast effects, which leave no digits of a subject's covariates."""
+    rng, (subject, t) = np.random.default_rng(seed), np.divmod(np.arange(12 * 19_000), 19_000)
+    data = pd.DataFrame({"id": subject, "t": t, "arm": subject % 2, "age": rng.normal(60, 10, 12)[subject]})
+    common, errors = rng.normal(size=(2, 12)), rng.normal(0, 2, (2, len(t)))
+    for name, error in zip("yw", errors, strict=True):
+        level, slope = (common + rng.normal(size=(2, 12)))[:, subject]
+        data[name] = 3 * level + 0.3 * slope * t + error
+    fit = longmix.fit("y, w ~ age + arm + t + (1 + t | id)", data)
+    assert fit.converged
+    np.testing.assert_allclose(fit.estimate.point.residuals.scale, np.cov(errors), atol=0.002)
+
+
 def low_exposure(seed, subjects, noise, slope_sd, outlier):
     """Two fifths of the subjects get no dose. One gets a tiny dose, and responds far more than it would suggest."""
     rng, (subject, visit) = np.random.default_rng(seed), np.divmod(np.arange(subjects * 7), 7)

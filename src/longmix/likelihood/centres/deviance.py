@@ -81,7 +81,8 @@ class Deviance(profiled.Deviance):
     above: Bools = field(kw_only=True)  # (effects,) which are the centre's
 
     def at(self, point: Point) -> State:
-        spread, precision, products, log_det = self._without_effects(point)
+        spread, precision, total, log_det = self._without_effects(point)
+        products = total.copy()
         own, width, u = self.spread_of(spread, False), self.subjects.stacking.width, self.columns
         kept = np.concatenate([u, width + np.arange(len(products))])
 
@@ -99,9 +100,8 @@ class Deviance(profiled.Deviance):
             log_det += added
             stack[..., members.centres] += sums
         _, taken, added = _eliminate(stack, self.spread_of(spread, True), self.weights)
-        return State(
-            **vars(self._profiled(point, spread, precision, products - taken, log_det + added)), stack=stack
-        )
+        state = self._profiled(point, spread, precision, total, products - taken, log_det + added)
+        return State(**vars(state), stack=stack)
 
     def of_centres(self, state: profiled.State) -> Conditional:
         """Each centre's effects given its data."""

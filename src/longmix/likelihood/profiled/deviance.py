@@ -12,6 +12,7 @@ from longmix.likelihood import parameterise
 from longmix.likelihood.optimise import Expansion
 from longmix.likelihood.parameterise import Parameterisation, Point
 from longmix.likelihood.profiled.derivatives import DETERMINANT, RESIDUAL, Sums, derivative_sums
+from longmix.likelihood.profiled.many_outcomes import factored_sums, is_quicker
 from longmix.likelihood.profiled.patterns import Patterns, complete, profile_out
 from longmix.model.panel import owners
 from longmix.model.precision import precision_changes, precisions
@@ -19,6 +20,8 @@ from longmix.numerics.arrays import Floats, Indices, Ints
 from longmix.numerics.threads import in_parallel
 from longmix.subject.crossproducts import assemble_totals
 from longmix.subject.update import Subjects, explained
+
+_ROUNDING = 1e-12  # above the relative error of a long sum of like cross-products
 
 
 class Derivatives(NamedTuple):
@@ -55,11 +58,12 @@ class Deviance:
         return float(self.subjects.weights.sum())
 
     def at(self, point: Point) -> State:
-        spread, precision, products, log_det = self._without_effects(point)
+        spread, precision, total, log_det = self._without_effects(point)
+        products = total.copy()
         for taken, added in in_parallel(lambda share: explained(share, spread, precision), self._shares):
             products -= taken
             log_det += added
-        return self._profiled(point, spread, precision, products, log_det)
+        return self._profiled(point, spread, precision, total, products, log_det)
 
     def _without_effects(self, point: Point) -> tuple[Floats, Floats, Floats, float]:
         """The effects' spread and the residuals' precision S, with W' S W and log det R."""
@@ -71,16 +75,18 @@ class Deviance:
         return spread, precision, products, self.patterns.visits.dot(log_dets)
 
     def _profiled(
-        self, point: Point, spread: Floats, precision: Floats, products: Floats, log_det: float
+        self, point: Point, spread: Floats, precision: Floats, total: Floats, products: Floats, log_det: float
     ) -> State:
-        """From W' V^-1 W and log det V."""
+        """From W' S W, from W' V^-1 W, which is what the effects leave of it, and from log det V."""
         root, failed = lapack.dpotrf(products)
         if failed or not math.isfinite(log_det + root[-1, -1]):
             return State(point, math.inf, spread, precision, root.T)  # in C order, or kernels compile again
         misfit, root[-1, -1] = root[-1, -1] ** 2, 1.0
         restriction = 2 * sum(map(math.log, root.diagonal().tolist())) if self.reml else 0.0
         whiten = lapack.dtrtri(root)[0].T
-        return State(point, log_det + misfit + restriction, spread, precision, whiten, misfit)
+        # Rounding error can pass for a fit by vast coefficients. It is charged, so that no descent gains by it.
+        doubt = _ROUNDING * max(np.square(whiten[-1]).dot(total.diagonal()) - 4 * total[-1, -1], 0.0)
+        return State(point, log_det + misfit + restriction + doubt, spread, precision, whiten, misfit)
 
     def move(self, state: State, step: Floats) -> State:
         return self.at(parameterise.move(self.parameterisation, state.point, step))
@@ -109,8 +115,11 @@ class Deviance:
     def _sums(self, state: State) -> Sums:
         stacking, (effects, residuals) = self.subjects.stacking, self.entries
         changes = precision_changes(state.precision, residuals)
-        arguments = (state.spread, state.precision, state.whiten, effects, changes)
-        parts = in_parallel(lambda share: derivative_sums(share, *arguments), self._shares)
+        at = (state.spread, state.precision, state.whiten, effects)
+        if self._has_many_outcomes:
+            parts = in_parallel(lambda share: factored_sums(share, *at, residuals), self._shares)
+        else:
+            parts = in_parallel(lambda share: derivative_sums(share, *at, changes), self._shares)
         sums = reduce(lambda total, part: Sums(*map(np.add, total, part)), parts)
         complete(sums, stacking, self.patterns, state.precision, state.whiten, residuals, changes)
         return sums
@@ -128,6 +137,10 @@ class Deviance:
         entries, width = self.parameterisation.entries, self.subjects.stacking.width
         first = entries[:, 0].searchsorted(width)
         return entries[:first], entries[first:] - width
+
+    @property
+    def _has_many_outcomes(self) -> bool:
+        return len(self.entries[1]) > 3 and is_quicker(self.subjects, len(self.entries[1]))
 
     @cached_property
     def _shares(self) -> list[Subjects]:

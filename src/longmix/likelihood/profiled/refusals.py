@@ -18,8 +18,9 @@ def require_identified(deviance: Deviance, state: State, names: Sequence[str]) -
     jacobian = jacobian / np.sqrt(np.square(jacobian).sum(axis=0))
     information = jacobian.T.dot(expected).dot(jacobian)
     scale = np.sqrt(np.abs(information.diagonal()) + 1e-5 * deviance.n_subjects)
-    values, vectors, _ = lapack.dsyev(information / scale / scale[:, None])
-    if values[0] < 1e-9:
+    information = information / scale / scale[:, None]
+    if lapack.dpotrf(information - 1e-9 * np.eye(len(scale)))[1]:  # an eigenvalue is under that
+        vectors = lapack.dsyevd(information)[1]
         change = np.abs(jacobian @ (vectors[:, 0] / scale))
         raise ModelError(
             _unidentified(parameterisation, parameterisation.entries[change > 1e-4 * change.max()], names)
