@@ -15,6 +15,7 @@ from longmix.results import family_tables, fitted, hypotheses, likelihood_summar
 from longmix.results.document import Document
 from longmix.results.events.hypotheses import hazard_tests
 from longmix.results.likelihood import LikelihoodEstimate
+from longmix.status import working
 
 if TYPE_CHECKING:
     from longmix.api.findings import Bootstrap
@@ -113,7 +114,8 @@ def fit(
         sigma=sigma,
         zero_inflation=zero_inflation,
     )
-    estimate = fit_likelihood(prepare(specification, data, events), method, inference, quadrature)
+    with working("fitting"):
+        estimate = fit_likelihood(prepare(specification, data, events), method, inference, quadrature)
     announce(estimate.warnings)
     return Fit(estimate, data, events)
 

@@ -21,6 +21,7 @@ from longmix.results.document import Document
 from longmix.results.estimate import Estimate
 from longmix.results.forecast import DRAWS
 from longmix.results.request import Request, Requested
+from longmix.status import working
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -47,7 +48,8 @@ def flagged(method: Method) -> Method:
     @wraps(method)
     def warning(self: Any, *arguments: Any, **options: Any) -> Any:
         announce(() if self.estimate.converged else self.estimate.warnings[:1])
-        return method(self, *arguments, **options)
+        with working(method.__name__.replace("_", " ")):
+            return method(self, *arguments, **options)
 
     return cast(Method, warning)
 
@@ -672,7 +674,8 @@ class Result(Generic[Kind]):
             )
             return estimate_page(self.estimate, summarise, command, asked, labels, validated, found)
 
-        return write(path, page, title)
+        with working("writing the report"):
+            return write(path, page, title)
 
     def _subgrouped(self, given: Any, effect: "Effect") -> "Subgrouped":
         raise ModelError(

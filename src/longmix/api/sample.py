@@ -15,6 +15,7 @@ from longmix.results import posterior_tables as tables
 from longmix.results.criteria import DRAWS, Criteria, criteria
 from longmix.results.document import Document
 from longmix.results.posterior import PosteriorEstimate
+from longmix.status import working
 
 
 def sample(
@@ -157,7 +158,8 @@ class Posterior(Result[PosteriorEstimate]):
         It takes seconds. But for each subject whose Pareto k is too high, the model is sampled again without them,
         unless `refit` is False.
         """
-        result = criteria(self.estimate, draws, refit)
+        with working("leaving out each subject"):
+            result = criteria(self.estimate, draws, refit)
         announce(result.warnings)
         return result
 

@@ -10,6 +10,7 @@ from scipy.linalg import lapack
 
 from longmix.numerics.arrays import Floats
 from longmix.numerics.jit import kernel
+from longmix.status import count_step
 
 # Curvature below this, in scaled coordinates, is a direction that the function does not depend on.
 _FLAT = 1e-11
@@ -65,6 +66,7 @@ def minimise(
     """
     expansion, bold = surface.expand(state), True
     for _ in range(most_steps):
+        count_step()
         gradient = expansion.gradient / expansion.scale
         hessian = expansion.hessian / expansion.scale / expansion.scale[:, None]
         if not math.isfinite(hessian.sum() + gradient.sum()):
@@ -111,7 +113,7 @@ def _best_step(gradient: Floats, hessian: Floats, radius: float, bold: bool) -> 
             bold and promised < 0.2 * radius**2 and root.diagonal().min() ** 2 > _FLAT
         ):
             return step, promised, True
-    values, vectors, _ = lapack.dsyev(hessian)
+    values, vectors, _ = lapack.dsyevd(hessian)
     step = vectors.dot(_bounded_step(gradient.dot(vectors), values + _FLAT, float(radius)))
     return step, -float(step.dot(gradient + 0.5 * hessian.dot(step))), False
 

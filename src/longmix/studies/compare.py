@@ -19,6 +19,7 @@ from longmix.results.document import Document, Section, cell_texts
 from longmix.results.estimate import Estimate
 from longmix.results.events.tables import hazard_table
 from longmix.results.likelihood import LikelihoodEstimate
+from longmix.status import working
 from longmix.studies.cells import by_model, with_se
 from longmix.studies.nesting import aligned, ratio_test
 from longmix.studies.ranking import Ranking, differing_links, require_same_values, said_once, stacked
@@ -70,6 +71,7 @@ def for_structures(formula: str | Sequence[str], options: Mapping[str, Any]) -> 
     return Specification.of(formula, **{"correlated_residuals": False, **options})
 
 
+@working("fitting each structure")
 def rank_structures(dataset: Dataset, **options: Any) -> Ranking:
     """The paper's six models. One that the data cannot identify is named and left out."""
     if len(dataset.design.outcomes) < 2:
@@ -94,6 +96,7 @@ def rank_structures(dataset: Dataset, **options: Any) -> Ranking:
     return rank_fits(estimates, tuple(left_out))
 
 
+@working("fitting each covariance")
 def rank_covariances(specification: Specification, data: Any, structures: Any, **options: Any) -> Ranking:
     """The model under each covariance over visits. Those that fail come last, each with its reason."""
     if isinstance(structures, str) or not pd.api.types.is_list_like(structures) or not len(structures):

@@ -3,10 +3,9 @@
 import sys
 import time
 
+from longmix.status import QUIET_SECONDS, REDRAW_SECONDS, WIDTH, duration
 from longmix.studies.job import Ledger
 
-QUIET_SECONDS = 2.0
-_REDRAW_SECONDS = 0.2
 _LOG_SECONDS = 15.0
 
 
@@ -26,24 +25,18 @@ class Progress:
 
     def __exit__(self, *_: object) -> None:
         if self._shown:
-            self._show(f"in {_duration(time.monotonic() - self._start)}", last=True)
+            self._show(f"in {duration(time.monotonic() - self._start)}", last=True)
 
     def advance(self) -> None:
         self._done += 1
         if (now := time.monotonic()) >= self._due:
             pace = (now - self._start) / (self._done - self._resumed)
-            self._show(f"about {_duration(pace * (len(self._ledger.done) - self._done))} left", last=False)
-            self._due = now + (_REDRAW_SECONDS if self._terminal else _LOG_SECONDS)
+            self._show(f"about {duration(pace * (len(self._ledger.done) - self._done))} left", last=False)
+            self._due = now + (REDRAW_SECONDS if self._terminal else _LOG_SECONDS)
 
     def _show(self, timing: str, last: bool) -> None:
         total, failed = len(self._ledger.done), len(self._ledger.failures)
         line = f"longmix: {self._done:,} of {total:,} fits, {failed:,} failed, {timing}"
         end = "\r" if self._terminal and not last else "\n"
-        print(line.ljust(79) if self._terminal else line, end=end, file=sys.stderr, flush=True)
+        print(line.ljust(WIDTH) if self._terminal else line, end=end, file=sys.stderr, flush=True)
         self._shown = True
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 100:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"

@@ -10,6 +10,7 @@ from typing import Any, TypedDict
 from longmix.errors import LongmixError, whole
 from longmix.io.paths import as_path
 from longmix.numerics.threads import keeping_interrupts, serial_blas
+from longmix.status import working
 from longmix.studies.checkpoint import Checkpoint
 from longmix.studies.job import Attempt, Job, Ledger, attempt, settle
 from longmix.studies.progress import Progress
@@ -59,7 +60,7 @@ class Runner:
 
     def _finish(self, job: Job, ledger: Ledger, checkpoint: Checkpoint | None) -> Ledger:
         attempts = self._attempts(job, ledger.pending, ledger.seed)
-        with serial_blas(), Progress(ledger, self.progress) as progress, closing(attempts):
+        with serial_blas(), working(None), Progress(ledger, self.progress) as progress, closing(attempts):
             for finished in attempts:
                 ledger.record(finished)
                 progress.advance()

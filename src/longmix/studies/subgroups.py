@@ -24,6 +24,7 @@ from longmix.results.population.effect import Effect
 from longmix.results.population.groups import changes_over_time, subjects_in, too_many_levels
 from longmix.results.request import holm
 from longmix.saving.patients import from_table
+from longmix.status import working
 
 OVERALL = "all"
 _MOST_LEVELS = 20
@@ -39,6 +40,7 @@ class Subgrouped:
     warnings: tuple[str, ...]
 
 
+@working("fitting the subgroups")
 def subgroups(
     estimate: LikelihoodEstimate,
     data: Any,

@@ -22,6 +22,7 @@ from longmix.results.document import Document
 from longmix.results.estimate import Estimate
 from longmix.results.forecast.targets import Targets
 from longmix.results.questions import times_of
+from longmix.status import working
 
 FALSE_ALARMS = 0.02  # shared out among all of a model's tests
 # The least departures that matter. Drawn effects absorb part of a fault, so the fault itself is larger.
@@ -44,7 +45,7 @@ def checks(estimate: Estimate) -> tuple[Check, ...]:
     if estimate.stand_in and estimate.stand_in.checks is not None:
         return estimate.stand_in.checks
     if estimate not in _FOUND:
-        with np.errstate(divide="ignore", invalid="ignore"):
+        with working("checking the model"), np.errstate(divide="ignore", invalid="ignore"):
             _FOUND[estimate] = _examined(estimate)
     return _FOUND[estimate]
 
