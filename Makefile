@@ -34,7 +34,7 @@ bench: .venv/.bench .venv-pymc/.peers $(filter .venv-r/%,$(RSCRIPT))
 
 .venv-r/bin/Rscript:
 	$(CONDA) create --yes --quiet --prefix "$(CURDIR)/.venv-r" --override-channels --channel conda-forge \
-		r-base r-lme4 r-glmmtmb r-nlme r-mmrm r-jsonlite
+		r-base r-lme4 r-glmmtmb r-nlme r-mmrm r-ordinal r-jsonlite
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

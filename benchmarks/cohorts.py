@@ -45,3 +45,29 @@ def clinic(subjects):
         negbin=rng.negative_binomial(3, 3 / (3 + np.exp(1 + eta / 2))),
         gamma=rng.gamma(5, np.exp(eta / 2) / 5),
     )
+
+
+def trial(subjects):
+    """The clinic's subjects in 20 centres, with text ids and shuffled rows. They leave the sooner the lower y0 is."""
+    data, rng = clinic(subjects), np.random.default_rng(5)
+    who, number, y = data["id"].to_numpy(), data["t"].astype(int), data["y0"]
+    ending = rng.exponential(15 * np.exp((y.groupby(who).mean() - y.mean()) / 8)) + 0.5
+    share = 1 / (1 + np.exp((y.mean() - y) / 8))
+    data = data.assign(
+        id=data["id"].map("P{:06d}".format),
+        arm=np.where(data["arm"], "treated", "control"),
+        sex=rng.choice(["F", "M"], subjects)[who],
+        centre=who // 2 % 20,
+        year=number,
+        visit=number.map("Year {}".format),
+        y1=data["y1"] + rng.normal(0, 3, 20)[who // 2 % 20],
+        y2=data["y2"] + pd.Series(rng.normal(size=len(y))).groupby(who).cumsum(),
+        weight=rng.integers(1, 4, len(y)),
+        beta=rng.beta(20 * share, 20 * (1 - share)),
+        ordinal=np.digitize(y, [36, 40, 44]),
+        zeros=data["poisson"] * (rng.random(len(y)) > 0.2),
+        limited=y.round(1).astype(str).mask(y < 36, "<36"),
+        exit=np.minimum(ending, 8)[who],
+        died=(ending < 8)[who] * 1,
+    )
+    return data.query("t < exit").sample(frac=1, random_state=1)

@@ -94,12 +94,16 @@ def alone(options):
 if __name__ == "__main__":
     parser = harness.parser(__doc__)
     parser.add_argument("--child", help=argparse.SUPPRESS)
+    parser.add_argument("--largest", action="store_true", help="also six markers, which take minutes")
     options = harness.begin(parser)
     if options.child:
         sys.exit(alone(options))
     harness.show(list(beside_peers(options)))
     large = []
-    for name in [*LARGE, *["leuven"] * (harness.load(options, "leuven.csv") is not None)]:
+    for name in [
+        *list(LARGE)[: 1 + options.largest],
+        *["leuven"] * (harness.load(options, "leuven.csv") is not None),
+    ]:
         *_, megabytes, output = harness.run_measured([sys.executable, *sys.argv, "--child", name])
         large.append({"work": name, "CPU s": json.loads(output.splitlines()[-1]), "MB": megabytes})
     harness.show(large)

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import harness
-from cohorts import clinic
+from cohorts import clinic, trial
 
 import longmix
 
@@ -27,18 +27,18 @@ def sample(formula=SKEWED, **options):
     )
 
 
-def case(work, given=lambda data: None, subjects=300):
+def case(work, given=lambda data: None, subjects=300, cohort=clinic):
     """`given(data)` is made beforehand, and `work(it, data)` is timed."""
 
     def prepare(size):
-        data = clinic(size)
+        data = cohort(size)
         return partial(work, given(data), data)
 
     return subjects, prepare
 
 
-def whole(make, subjects=300):
-    return case(lambda _, data: make(data).coefficients, subjects=subjects)
+def whole(make, subjects=300, cohort=clinic):
+    return case(lambda _, data: make(data).coefficients, subjects=subjects, cohort=cohort)
 
 
 def forecast(result, data):
@@ -91,6 +91,59 @@ for kind, make in (
         f"report, {kind}": case(lambda result, _: result.report(PAGE), make),
         f"save and load, {kind}": case(lambda result, _: (result.save(SAVED), longmix.load(SAVED)), make),
     }
+
+SLOPES, MMRM = f"y0 ~ {TERMS}", "y2 ~ age + arm * visit + {}(visit | id)"
+DEATH = "Surv(exit, died) ~ arm + value(y0)"
+ARMS, ALONE = {"by": "arm", "reference": "control"}, {"workers": 1, "progress": False}
+JUMP = {"assumption": "jump-to-reference", **ARMS}
+MODELS = {
+    **{
+        own: fit(MMRM.format(own)) for own in ("us", "toep", "toeph", "ad", "adh", "ar1", "ar1h", "cs", "csh")
+    },
+    **{own: fit(f"y2 ~ {TERMS} + {own}(t | id)") for own in ("sp_exp", "ou", "brownian", "ibm")},
+    "weights": fit(SLOPES, weights="weight"),
+    "a formula for sigma": fit(SLOPES, sigma="~ arm + t"),
+    "sigma as a power": fit(SLOPES, sigma="power"),
+    "centres": fit(f"y1 ~ {TERMS} + (1 | centre)"),
+    "centres, binomial": fit(f"binomial ~ {TERMS} + (1 | centre)", family="binomial"),
+    **{own: fit(f"{own} ~ {TERMS}", family=own) for own in ("beta", "ordinal")},
+    "extra zeros": fit(f"zeros ~ {TERMS}", family="poisson", zero_inflation="~ 1"),
+    "censored cells": fit(f"limited ~ {TERMS}"),
+    "an event": fit(SLOPES, event=DEATH, time="t"),
+}
+# For each kind of model, what is asked of it.
+ASKED = {
+    "us": {
+        "means": lambda result, _: result.means("visit", by="arm"),
+        "a table for Word": lambda result, _: result.table("means", PAGE.with_suffix(".docx")),
+        "sensitivity": lambda result, _: result.sensitivity(**JUMP, **ALONE),
+        "tipping point": lambda result, _: result.tipping_point(**ARMS, **ALONE),
+        "20 imputations": lambda result, _: result.impute(20, **JUMP, seed=1),
+    },
+    "ou": {
+        "forecast": forecast,
+        "validate": lambda result, _: result.validate("t", start=2, horizon=4, seed=1, **ALONE),
+        "subgroups": lambda result, _: result.subgroups(["sex"], **ARMS),
+    },
+    "centres": {"effects": lambda result, _: result.centre_effects},
+    "an event": {
+        "risk": lambda result, data: result.risk(data.query("exit > 2"), start=2, horizon=3),
+        "validate": lambda result, _: result.validate(start=2, horizon=3, seed=1, **ALONE),
+    },
+}
+CASES |= {f"trial, fit, {name}": whole(make, cohort=trial) for name, make in MODELS.items()}
+for kind, questions in ASKED.items():
+    questions |= {"checks": lambda result, _: result.checks, "report": lambda result, _: result.report(PAGE)}
+    CASES |= {
+        f"trial, {kind}, {name}": case(work, MODELS[kind], 200, trial) for name, work in questions.items()
+    }
+CASES["trial, sample size, 100 replicates"] = case(
+    lambda result, data: longmix.sample_size(
+        result, difference=6 / data["id"].nunique() ** 0.5, replicates=100, seed=1, **ALONE
+    ),
+    fit(SLOPES),
+    cohort=trial,
+)
 
 if __name__ == "__main__":
     harness.growth(__doc__, CASES)

@@ -71,7 +71,7 @@ def installed(module):
     return find_spec(module) is not None
 
 
-def best_time(work, seconds=1.0, least=3):
+def best_time(work, seconds=0.5, least=3):
     """The least CPU time of repeated calls after a first that warms the caches, and the last answer."""
     times, answer = [], work()
     while len(times) < least or sum(times) < seconds:
@@ -118,7 +118,7 @@ def growth(description, cases):
     options = begin(own)
     if options.child:
         size, prepare = cases[options.child]
-        prepare(max(size // 4, 12))()  # loads or compiles the kernels
+        prepare(max(size // 4, min(size, 12)))()  # loads or compiles the kernels
         print(json.dumps([_once(prepare(size)), _once(prepare(10 * size))]))
         return None
     rows = []

@@ -36,7 +36,7 @@ print(time.perf_counter() - wall, time.process_time() - cpu)
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
 print(len(table), table.egfr.sum(), table.years.sum())
 """
-RUNS = 5
+RUNS = 3
 
 
 def with_dates(table, form):

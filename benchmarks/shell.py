@@ -9,7 +9,7 @@ from pathlib import Path
 import harness
 import numpy as np
 import pandas as pd
-from cohorts import clinic, registry
+from cohorts import clinic, registry, trial
 
 LONGMIX = [sys.executable, "-m", "longmix"]
 TERMS = "age + arm * t + (1 + t | id)"
@@ -140,6 +140,46 @@ def commands(file, subjects):
     }
 
 
+def trial_commands(file, subjects):
+    slopes, mmrm = [file, f"y0 ~ {TERMS}"], [file, "y2 ~ age + arm * visit + us(visit | id)"]
+    ou, saved = [file, f"y2 ~ {TERMS} + ou(t | id)"], file.with_suffix(".longmix")
+    arms, seed = ["--by", "arm", "--reference", "control"], ["--seed", "1"]
+    window, out = ["--start", "2", "--horizon", "3"], file.with_suffix(".out.csv")
+    event = ["--event", "Surv(exit, died) ~ arm + value(y0)", "--time", "t"]
+    table = ["--table", file.with_suffix(".docx")]
+    size = ["--difference", 6 / subjects**0.5, "--replicates", "100"]
+    return {
+        "slopes --means --table, us": ["slopes", *mmrm, "--time", "visit", *arms, "--means", "all", *table],
+        "fit, ou": ["fit", *ou],
+        "fit, centres": ["fit", file, f"y1 ~ {TERMS} + (1 | centre)"],
+        "fit, ordinal": ["fit", file, f"ordinal ~ {TERMS}", "--family", "ordinal"],
+        "fit, censored cells": ["fit", file, f"limited ~ {TERMS}"],
+        "fit --event --save": ["fit", *slopes, *event, "--save", saved],
+        "risk, a tenth of the patients": [
+            "risk",
+            saved,
+            "--history",
+            file.with_suffix(".patients.csv"),
+            *window,
+        ],
+        "validate, risks": ["validate", saved, "--data", file, *window, *seed],
+        "validate, ou": ["validate", *ou, *window, *seed],
+        "subgroups": ["subgroups", *slopes, "--subgroup", "sex", *arms],
+        "sensitivity": ["sensitivity", *mmrm, *arms, "--assumption", "jump-to-reference"],
+        "impute, 20": ["impute", *mmrm, "--imputations", "20", *seed, "--out", out],
+        "pool": ["pool", out, mmrm[1]],
+        "sample-size, 100 trials": ["sample-size", *slopes, *size, *seed],
+    }
+
+
+def write_trial(file, subjects):
+    data = trial(subjects)
+    data.to_csv(file, index=False)
+    living = data[(data["exit"] > 2) & (data["centre"] < 2)]
+    living.to_csv(file.with_suffix(".patients.csv"), index=False)
+    return trial_commands(file, subjects)
+
+
 def write_cohort(file, subjects):
     data = clinic(subjects)
     dates = pd.Timestamp("2015-01-01") + pd.to_timedelta((365 * data["t"]).round(), "D")
@@ -161,8 +201,8 @@ def each_command(small, large):
         a, b = (harness.run_measured([*LONGMIX, *own[name]]) for own in (small, large))
         yield {
             "work": name,
-            "2,400 rows, s": a[0],
-            "24,000 rows, s": b[0],
+            "300 subjects, s": a[0],
+            "3,000, s": b[0],
             "MB": round(a[2]),
             "MB at 10x": round(b[2]),
         }
@@ -185,7 +225,7 @@ def write_registry(file):
 
 if __name__ == "__main__":
     parser = harness.parser(__doc__)
-    parser.add_argument("--only", choices=["start", "first", "commands", "registry"])
+    parser.add_argument("--only", choices=["start", "first", "commands", "trial", "registry"])
     options = harness.begin(parser, one_thread=False)
     with tempfile.TemporaryDirectory() as folder:
         small, large = Path(folder, "small.csv"), Path(folder, "large.csv")
@@ -194,6 +234,7 @@ if __name__ == "__main__":
             "start": lambda: start_up(small),
             "first": lambda: first_runs(options, small),
             "commands": lambda: each_command(on_small, on_large),
+            "trial": lambda: each_command(*(write_trial(Path(folder, f"{n}.csv"), n) for n in (300, 3000))),
             "registry": lambda: at_registry_scale(Path(folder, "registry.csv")),
         }
         for name, rows in parts.items():
