@@ -12,7 +12,7 @@ from longmix.likelihood import parameterise
 from longmix.likelihood.optimise import Expansion
 from longmix.likelihood.parameterise import Parameterisation, Point
 from longmix.likelihood.profiled.derivatives import DETERMINANT, RESIDUAL, Sums, derivative_sums
-from longmix.likelihood.profiled.many_outcomes import factored_sums, is_quicker
+from longmix.likelihood.profiled.many_outcomes import SHARE, factored_sums, is_quicker
 from longmix.likelihood.profiled.patterns import Patterns, complete, profile_out
 from longmix.model.panel import owners
 from longmix.model.precision import precision_changes, precisions
@@ -138,7 +138,7 @@ class Deviance:
         first = entries[:, 0].searchsorted(width)
         return entries[:first], entries[first:] - width
 
-    @property
+    @cached_property
     def _has_many_outcomes(self) -> bool:
         return len(self.entries[1]) > 3 and is_quicker(self.subjects, len(self.entries[1]))
 
@@ -147,6 +147,7 @@ class Deviance:
         """The threads' tasks. They depend on the model alone, so sums are added in one order on any machine."""
         index, weights, lanes = self.subjects.chosen, self.subjects.weights, self.subjects.lanes
         size = lanes * (lanes // 32)  # few lanes mean much work for each subject
+        size = max(size, SHARE * self._has_many_outcomes)
         if len(index) <= size:
             return [self.subjects]
         shares = [slice(start, start + size) for start in range(0, len(index), size)]

@@ -17,6 +17,7 @@ from longmix.subject.update import Conditional, Subjects, condition
 _OVERHEAD = (
     100_000  # multiplications that a kernel does while numpy steps through one subject's small matrices
 )
+SHARE = 512  # subjects to a task. Fewer do not repay filling its table of slopes.
 
 
 def is_quicker(subjects: Subjects, n_entries: int) -> bool:
@@ -37,12 +38,7 @@ def factored_sums(
     """The same as `derivative_sums`, given the entries of G and those of R."""
     own = derivative_sums(subjects, spread, precision, whiten, effects, np.empty((0, *precision.shape)))
     n, more = len(effects), (0, len(residuals))
-    sums = Sums(
-        np.pad(own.traces, more),
-        np.pad(own.slopes, (more, (0, 0), (0, 0))),
-        np.pad(own.second, ((0, 0), more, more)),
-        own.residuals,
-    )
+    second = np.pad(own.second, ((0, 0), more, more))
     batch = gather(subjects.cells, subjects.chosen)
     given = condition(assemble(subjects.stacking, batch, precision), spread, whiten)
     root, mean, _, wz, through = Conditional(*(np.moveaxis(stack, 2, 0).copy() for stack in given))
@@ -62,7 +58,8 @@ def factored_sums(
         dots = (stack @ stack.mT).reshape(-1, f, outcomes, f, outcomes)
         return dots.swapaxes(2, 3).reshape(-1, outcomes * outcomes)
 
-    sums.slopes[n:] = -by_entry(weights * h @ mean.mT, gw + misfit)
+    slopes = np.concatenate([own.slopes, by_entry(-weights * h @ mean.mT, gw + misfit)])
+    sums = Sums(np.pad(own.traces, more), slopes, second, own.residuals)
     passed, rooted = weights * h @ through.mT, by_pair(np.sqrt(weights) * h @ root.mT)
     for part, columns in ((DETERMINANT, None), (FIXED, slice(-1)), (RESIDUAL, slice(-1, None))):
         if columns is None:

@@ -1,5 +1,6 @@
 """The terms of the likelihood that depend on a visit only through which outcomes it has."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -98,7 +99,7 @@ def profile_out(sums: Sums, reml: bool) -> tuple[Floats, Floats, Floats]:
     count, size, _ = sums.slopes.shape
     last, restricted = size - 1, 1.0 if reml else 0.0
     gradient = sums.traces.copy()
-    fixed, shift = np.empty((count, last * last)), np.empty((count, last))
+    fixed, shift = np.empty((count, last * size // 2)), np.empty((count, last))
     for e in range(count):
         slopes = sums.slopes[e]
         for i in range(size):
@@ -108,8 +109,8 @@ def profile_out(sums: Sums, reml: bool) -> tuple[Floats, Floats, Floats]:
         for i in range(last):
             gradient[e] -= restricted * slopes[i, i]
             shift[e, i] = slopes[i, last]
-            for j in range(last):
-                fixed[e, i * last + j] = slopes[i, j]
+            for j in range(i + 1):  # one triangle stands for both
+                fixed[e, i * (i + 1) // 2 + j] = slopes[i, j] * (math.sqrt(2.0) if j < i else 1.0)
     expected, hessian = sums.second[DETERMINANT].copy(), np.zeros((count, count))
     add(expected, sums.second[FIXED], -2.0 * restricted)
     add(expected, np.dot(fixed, fixed.T), restricted)
