@@ -122,8 +122,8 @@ MODELS = {
     ),
     "ou": ("a ~ arm + (1 | id) + ou(time | id)", *SKEW_T, "visit", {}),
     "no effects": ("a ~ time + ibm(time | id)", "normal", "skew-t", "visit", {}),
-    "an outcome with no effects": (
-        ["count ~ t + (1 | id)", "a ~ t + ou(time | id)"],
+    "a family beside a process": (
+        ["count ~ t + (1 | id)", "a ~ t + (1 | id) + ou(time | id)"],
         *(*SKEW_T, "visit", {"family": {"count": "poisson"}}),
     ),
     "processes in two outcomes": (
