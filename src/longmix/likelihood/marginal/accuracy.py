@@ -24,6 +24,7 @@ SETTLED = 0.1
 _AIMS = {1: 0.005, 2: 0.015}  # by dimension, where nodes are cheap; otherwise half of SETTLED
 _SLACK = 3.0  # an optimum may miss the aim by this factor
 _STILL = 1e-4  # a gain in deviance that leaves the errors as they were
+_NEAR = 1e-3  # a gain for each subject that changes their integrands too little to call for other rules
 _WIDEST_GAP = 2.5  # in t, between neighbouring nodes of a reference. A term's curvature changes over about 1.
 _TWO_MODES = 99.0  # counts as this sharpness, which asks for a reference with close nodes that reach far
 # The work of one evaluation is the nodes summed over cells. A small cohort can afford more for each: the second
@@ -38,7 +39,7 @@ def settle(iterate: Iterate, hopeless: Callable[[Iterate], bool], aim: float | N
     Its Hessian is most of a fit's time, so that waits until the rules are known to do.
     """
     aim, arrived = aim or _AIMS.get(iterate.deviance.quadrature.finest.dimensions, SETTLED / 2), False
-    enough = min(_SLACK * aim, SETTLED)
+    enough, near = min(_SLACK * aim, SETTLED), _NEAR * iterate.deviance.n_subjects
     for _ in range(_MOST_ROUNDS):
         reference = _FinerRules(iterate)
         refined = (
@@ -46,6 +47,12 @@ def settle(iterate: Iterate, hopeless: Callable[[Iterate], bool], aim: float | N
             if arrived and reference.error(iterate.state) < enough
             else reference.refined(iterate, aim)
         )
+        # A rule that has become its own reference is unchecked, so it may be too soon to optimise under it.
+        while (
+            refined is not iterate and reference.is_reached(refined) and reference.gain(refined.state) < near
+        ):
+            iterate, reference, arrived = refined, _FinerRules(refined), False
+            refined = reference.refined(iterate, aim)
         if arrived and refined is iterate:
             if _is_unmoved(verified := verify(iterate), iterate):
                 reference.weigh_by(verified)
@@ -57,7 +64,9 @@ def settle(iterate: Iterate, hopeless: Callable[[Iterate], bool], aim: float | N
         iterate = approach(refined, 1e-4)
         if hopeless(refined) and hopeless(iterate):  # and so not by a crude rule's doing
             break
-        if arrived := refined.value - iterate.value < 0.25:  # so near that the same rules may still do
+        if arrived := refined.value - iterate.value < max(
+            near, 0.25
+        ):  # so near that the same rules may still do
             iterate = approach(iterate, 1e-7)
     return iterate._replace(converged=False, error=_FinerRules(iterate).error(iterate.state))
 
@@ -86,6 +95,10 @@ class Reference:
         values, vectors = np.linalg.eigh(iterate.hessian / iterate.scale / iterate.scale[:, None])
         self._whiten = (vectors * np.sqrt(2 / (np.abs(values) + 1e-6))).T / iterate.scale
 
+    def gain(self, state: Evaluation) -> float:
+        """In deviance, by Newton's step."""
+        return float(np.square(self._whiten @ state.gradient).sum()) / 4
+
     def error(self, state: Evaluation) -> float:
         """The subjects' errors added up or, where they happen to cancel, added as if they were independent."""
         errors = self._errors(state)
@@ -102,22 +115,44 @@ class _FinerRules(Reference):
     """That method is a finer rule over the effects."""
 
     def __init__(self, iterate: Iterate) -> None:
-        self._levels = _reference_levels(iterate.deviance, iterate.state)
-        finer = replace(iterate.deviance.quadrature, levels=self._levels)
-        self._blurs = blurs_at(replace(iterate.deviance, quadrature=finer), iterate.state)
-        super().__init__(iterate, under(iterate, replace(finer, blurs=self._blurs)).state)
+        finer = replace(
+            iterate.deviance.quadrature, levels=_reference_levels(iterate.deviance, iterate.state)
+        )
+        blurs = blurs_at(replace(iterate.deviance, quadrature=finer), iterate.state)
+        reference = under(iterate, replace(finer, blurs=blurs))
+        self._finer = reference.deviance.quadrature
+        super().__init__(iterate, reference.state)
 
     def refined(self, iterate: Iterate, aim: float) -> Iterate:
         """With the rules raised towards the reference until the error is under `aim`. The same, if none can rise."""
         while self.error(iterate.state) > aim and (rough := self._rough(iterate)).any():
-            quadrature = iterate.deviance.quadrature
-            iterate = under(iterate, replace(quadrature, levels=quadrature.levels + rough, blurs=self._blurs))
+            iterate = self._raised(iterate, rough)
         return iterate
+
+    def is_reached(self, iterate: Iterate) -> bool:
+        return np.array_equal(iterate.deviance.quadrature.levels, self._finer.levels)
+
+    def _raised(self, iterate: Iterate, rough: Bools) -> Iterate:
+        """A subject who reaches the reference's grid has been integrated on it already."""
+        own, finer, quadrature = iterate.state, self._state, iterate.deviance.quadrature
+        quadrature = replace(quadrature, levels=quadrature.levels + rough, blurs=self._finer.blurs)
+        alike = self._finer.finest.grid and quadrature.groups == self._finer.groups
+        if not (alike and (quadrature.levels == self._finer.levels)[rough].all()):
+            return under(iterate, quadrature)
+        deviance = replace(iterate.deviance, quadrature=quadrature)
+        logliks, scores = (
+            np.where(rough, finer.logliks, own.logliks),
+            np.where(rough, finer.scores, own.scores),
+        )
+        state = deviance.totalled(
+            own.coordinates, logliks, scores, finer.by_covariance / -2, own.at_modes, own.integral
+        )
+        return Iterate(deviance, state, iterate.hessian)
 
     def _rough(self, iterate: Iterate) -> Bools:
         """Those who make up three quarters or more of the errors, as far as they can rise."""
         sizes = np.linalg.norm(self._errors(iterate.state), axis=0) * self._weights
-        return ~(sizes <= sizes.mean() / 4) & (iterate.deviance.quadrature.levels < self._levels)
+        return ~(sizes <= sizes.mean() / 4) & (iterate.deviance.quadrature.levels < self._finer.levels)
 
 
 def blurs_at(deviance: Deviance, state: Evaluation) -> dict[int, Floats]:
