@@ -70,7 +70,11 @@ class Chain:
 
     def _plan_jumps(self) -> None:
         if find_modes(self.state, self.target.rows.subject):
-            self.program = link(choose_moves(self.target, self.parts))
+            self.relink()
+
+    def relink(self) -> None:
+        """Take up the moves that warm-up has found a use for."""
+        self.program = link(choose_moves(self.target, self.parts))
 
     def extend(self, draws: int, thin: int) -> None:
         """Go on until the trace has this many draws."""

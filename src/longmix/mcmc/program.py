@@ -9,6 +9,7 @@ from longmix.mcmc.moves.collapsed_intercept import move_with_collapsed_intercept
 from longmix.mcmc.moves.corrected import move_effects_along_lines, walk_loadings
 from longmix.mcmc.moves.equations import equations_from_products, equations_from_rows, refresh_noise
 from longmix.mcmc.moves.guided import move_guided_coefficients, move_guided_effects, walk_guided_scale
+from longmix.mcmc.moves.hamiltonian import cross_ranks
 from longmix.mcmc.moves.jump import jump_between_modes
 from longmix.mcmc.moves.limits import draw_censored
 from longmix.mcmc.moves.lines import draw_effects_along_lines, draw_half_normals_along_lines
@@ -59,6 +60,7 @@ def choose_moves(target: TargetDistribution, parts: Parts) -> list[Move]:
         [
             (draw_unseen, whole, parts.unseen, parts.unseen),
             (jump_between_modes, state, effects, (state.modes.counts > 1).any()),
+            (cross_ranks, state, effects, state.crossing.tuning[0] > 0),
             (walk_processes, state, parts.processes, parts.processes),
             *_equations(target, parts),
             *(_centres(target, parts, parts.centres) if parts.centres else []),

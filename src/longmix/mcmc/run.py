@@ -15,6 +15,7 @@ from longmix.mcmc.draws import Draws, Run
 from longmix.mcmc.gather import gather_latents, gather_parameters, with_centres
 from longmix.mcmc.late_entry import OutOfRoom, with_more_room
 from longmix.mcmc.population import population
+from longmix.mcmc.ranks import Survey, set_bias, spiked_bases
 from longmix.mcmc.starts import dispersed_start
 from longmix.mcmc.target import TargetDistribution
 from longmix.model.parameters import Parameters
@@ -23,6 +24,7 @@ from longmix.numerics.threads import n_threads, serial_blas
 
 MOST_SWEEPS = 200_000  # per chain, after warm-up, in a run that sets its own length
 _FIXED_WARMUP, _FIRST_WARMUP, _FIRST_DRAWS, _MOST_DRAWS = 1000, 400, 1000, 4000
+_LEAST_SURVEYED = 100  # a shorter warm-up is only a trial of the model
 _WARMUP_TIMES = 5  # autocorrelation times
 _ESS_FOR_RHAT = 400  # about what R-hat needs to pass, however low the target
 
@@ -63,7 +65,7 @@ def _run(target: TargetDistribution, fit: Parameters, settings: RunSettings, rep
     with serial_blas(), ExitStack() as at_the_end:
         at_the_end.callback(pool.shutdown, wait=False, cancel_futures=True)  # a chain may still be compiling
         chains = [Chain(target, dispersed_start(target, fit, rng), reference, rng) for rng in streams]
-        ensemble = _Ensemble(target, chains, pool, report, settings.thin or 1)
+        ensemble = _Ensemble(target, chains, pool, report, settings.thin or 1, spiked_bases(target, fit))
         capped = (
             _until_converged(ensemble, settings)
             if settings.draws is None
@@ -91,6 +93,7 @@ class _Ensemble:
     pool: ThreadPoolExecutor
     report: ProgressReport
     thin: int
+    bases: Floats | None  # where the effects' scale may have modes of several ranks
     warmup: int = 0
 
     @property
@@ -101,6 +104,17 @@ class _Ensemble:
         task = Chain.warm_up if self.draws else Chain.begin
         self.warmup += self.draws * self.thin + sweeps
         self._each(lambda chain: task(chain, sweeps), "warming up", sweeps)
+        if task is Chain.begin and self.bases is not None and sweeps >= _LEAST_SURVEYED:
+            self._survey_ranks(self.bases)
+
+    def _survey_ranks(self, bases: Floats) -> None:
+        surveys = {chain: Survey(chain.state, bases, chain.signals, chain.rng) for chain in self.chains}
+        set_bias(
+            list(surveys.values()),
+            lambda task: self._each(lambda chain: task(surveys[chain]), "warming up", 0),
+        )
+        for chain in self.chains:
+            chain.relink()
 
     def extend(self, draws: int, stage: str) -> None:
         self._each(lambda chain: chain.extend(draws, self.thin), stage, (draws - self.draws) * self.thin)
