@@ -92,6 +92,17 @@ def minimise(
     return Minimum(state, expansion, False)
 
 
+def secant_update(hessian: Floats, step: Floats, change: Floats) -> Floats:
+    """Made to agree with a step and the gradient's change over it (Broyden, Fletcher, Goldfarb and Shanno).
+
+    The same, if either shows no positive curvature along the step.
+    """
+    expected = hessian.dot(step)
+    if not min(found := step.dot(change), promised := step.dot(expected)) > 0:
+        return hessian
+    return hessian + change[:, None] * (change / found) - expected[:, None] * (expected / promised)
+
+
 def error_directions(hessian: Floats, scale: Floats) -> Floats:
     """Rows v, with sum(v v') the estimates' covariance: twice the inverse of the deviance's Hessian."""
     values, vectors, failed = lapack.dsyevd(hessian / scale / scale[:, None], lower=1)

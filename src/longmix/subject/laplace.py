@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from longmix.model.terms import ObservationTerm
-from longmix.numerics.arrays import Bools, Floats
+from longmix.numerics.arrays import Bools, Floats, Ints
 from longmix.numerics.lanes import product, transposed
 from longmix.subject.censored import CensoredTerm, blurred, through_guide
 from longmix.subject.conditioning import Conditioning, StandardParameters, SubjectScores
@@ -116,6 +116,18 @@ class Laplace:
         for term in self._censored:
             sharpness[term.cells.place] *= (_PROBIT / term.sd) ** 2
         return sharpness
+
+    def information(self, weights: Floats) -> tuple[Ints, Floats]:
+        """The cells' coefficients, and the information on them that the effects leave. Convex cells count as flat."""
+        cells, bend = self._cells, np.maximum(-self.at_modes.f[2], 0.0)
+        x = np.zeros((len(self._parameters.coefficients), len(bend)))
+        for own, place in zip(cells.outcomes, cells.places, strict=True):
+            x[own.coefficients, place] = own.x
+        which = np.concatenate([np.arange(len(x))[own.coefficients] for own in cells.outcomes])
+        x = x[which]
+        taken = times(row_products(x * bend, self._z, cells.starts), self._spread) * np.sqrt(weights)
+        taken = taken.reshape(len(x), taken.shape[1] * len(weights))
+        return which, (x * (bend * weights[cells.owner])) @ x.T - taken @ taken.T
 
     def principal_axes(self, further: Floats | float = 0.0) -> Axes:
         """Of the cells' curvature, with any `further` one."""

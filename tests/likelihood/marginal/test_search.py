@@ -1,4 +1,4 @@
-"""What the search does with pilots that mislead."""
+"""The search's first curvature, and what it does with pilots that mislead."""
 
 import math
 from dataclasses import dataclass, field, fields, replace
@@ -6,10 +6,12 @@ from dataclasses import dataclass, field, fields, replace
 import numpy as np
 import pytest
 from likelihood.marginal import hard
-from likelihood.marginal.oracle import cohort
+from likelihood.marginal.oracle import cohort, joint
+from scipy.linalg import eigvalsh
 
 import longmix
 from longmix.likelihood.marginal.deviance import Deviance
+from longmix.likelihood.marginal.optimise import bhhh
 from longmix.likelihood.marginal.search import Search
 
 
@@ -36,6 +38,18 @@ def test_a_pilot_with_no_value_under_the_accurate_rules_is_dropped_at_once():
     end = Search(cheap, None, solution.layout, None).optimise(best.state.coordinates, [best])
     assert end.value == math.inf and not end.converged
     assert len(cheap.finer) == 1
+
+
+@pytest.mark.parametrize("families", [["poisson"], ["gaussian", "poisson"]])
+def test_with_few_subjects_the_first_curvature_has_the_coefficients_information(families):
+    """Eight subjects' scores could not show it. The finite-difference Hessian does."""
+    formula, family = joint(families)
+    data = cohort(1, families, subjects=8, visits=30)
+    solution = longmix.fit(formula, data, family=family, quadrature=1).estimate.solution
+    best, own = solution.best, solution.outcomes[-1].coefficients
+    first = bhhh(best.deviance, best.state)
+    np.testing.assert_allclose(eigvalsh(first[own, own], best.hessian[own, own]), 1, atol=0.15)
+    assert eigvalsh(first).min() > 0
 
 
 @pytest.mark.filterwarnings("ignore::longmix.LongmixWarning")

@@ -10,7 +10,7 @@ import numpy as np
 from longmix.errors import ModelError
 from longmix.likelihood.centres.marginal import Guide, JointLaplace, NestedQuadrature, guide_at
 from longmix.likelihood.centres.members import BelowCentres, Members
-from longmix.likelihood.marginal.accuracy import SETTLED
+from longmix.likelihood.marginal.accuracy import SETTLED, error_units
 from longmix.likelihood.marginal.boundaries import null_columns
 from longmix.likelihood.marginal.deviance import Deviance
 from longmix.likelihood.marginal.optimise import Iterate, approach, begin, positive
@@ -148,11 +148,7 @@ def _guided(iterate: Iterate, rule: Nodes) -> Iterate:
 
 
 def _error(iterate: Iterate, finer: Iterate) -> float:
-    """As `marginal.accuracy` counts it: in standard errors of the estimates, and in log-likelihood."""
-    change = (finer.state.gradient - iterate.state.gradient) / iterate.scale
-    values, vectors = np.linalg.eigh(iterate.hessian / iterate.scale / iterate.scale[:, None])
-    moved = np.square(change @ vectors) @ (0.5 / (np.abs(values) + 1e-6))
-    error = math.hypot(
-        math.sqrt(moved), (finer.value - iterate.value) / 2 / max(iterate.deviance.n_subjects / 1000, 1.0)
-    )
+    """Of the totals: the rule is the centres', so a subject has no error of their own."""
+    change = np.append(finer.value - iterate.value, finer.state.gradient - iterate.state.gradient) / 2
+    error = float(np.linalg.norm(error_units(iterate) @ change))
     return error if math.isfinite(error) else math.inf

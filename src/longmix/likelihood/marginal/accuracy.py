@@ -83,6 +83,17 @@ def under(iterate: Iterate, quadrature: Quadrature) -> Iterate:
     return Iterate(deviance, deviance.at(iterate.state.coordinates, iterate.state), iterate.hessian)
 
 
+def error_units(iterate: Iterate) -> Floats:
+    """The matrix that takes a change in the log-likelihood and its scores to a vector whose length is the error.
+
+    A change g in the total score moves the estimates by sqrt(2 g' H^-1 g) standard errors.
+    """
+    values, vectors = np.linalg.eigh(iterate.hessian / iterate.scale / iterate.scale[:, None])
+    units = np.eye(1 + len(values)) / max(iterate.deviance.n_subjects / 1000, 1.0)
+    units[1:, 1:] = (vectors * np.sqrt(2 / (np.abs(values) + 1e-6))).T / iterate.scale
+    return units
+
+
 class Reference:
     """Every subject's integral by a more accurate method, at the parameters of one iterate."""
 
@@ -91,9 +102,7 @@ class Reference:
         self.weigh_by(iterate)
 
     def weigh_by(self, iterate: Iterate) -> None:
-        """A change g in the total score moves the estimates by sqrt(2 g' H^-1 g) standard errors."""
-        values, vectors = np.linalg.eigh(iterate.hessian / iterate.scale / iterate.scale[:, None])
-        self._whiten = (vectors * np.sqrt(2 / (np.abs(values) + 1e-6))).T / iterate.scale
+        self._units = error_units(iterate)
 
     def gain(self, state: Evaluation) -> float:
         """In deviance, by Newton's step."""
@@ -107,8 +116,9 @@ class Reference:
 
     def _errors(self, state: Evaluation) -> Floats:
         """(1 + coordinates, subjects)"""
-        logliks = (state.logliks - self._state.logliks) / max(self._weights.sum() / 1000, 1.0)
-        return np.vstack([logliks, self._whiten @ (state.scores - self._state.scores)])
+        return self._units @ np.vstack(
+            [state.logliks - self._state.logliks, state.scores - self._state.scores]
+        )
 
 
 class _FinerRules(Reference):

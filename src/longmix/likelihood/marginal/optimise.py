@@ -10,11 +10,14 @@ from scipy.linalg import lapack
 
 from longmix.likelihood import parameterise
 from longmix.likelihood.marginal.deviance import Deviance, Evaluation
-from longmix.likelihood.optimise import Expansion, Minimum, minimise
+from longmix.likelihood.optimise import Expansion, Minimum, minimise, secant_update
 from longmix.likelihood.parameterise import Parameterisation, Point
 from longmix.numerics.arrays import Floats
+from longmix.subject.integral import Integral
+from longmix.subject.stacks import block
 
 _FAR = 3.0  # after a step that gains more deviance than this, what all but the last few taught is out of date
+_FEW = 10  # subjects for each parameter, under which the spread of their scores is off by a third or more
 _DIFFERENCE = 1e-5  # the step over which the gradient's change is measured, in standard errors
 
 
@@ -149,20 +152,35 @@ def bhhh(deviance: Deviance, state: Evaluation) -> Floats:
     bend = (state.by_covariance + state.by_covariance.T)[rows[:, None], rows] * (columns[:, None] == columns)
     (values, vectors, _), own = lapack.dsyev(bend), slice(first, first + len(rows))
     hessian[own, own] += (vectors * np.maximum(values, 0.0)) @ vectors.T
+    if deviance.n_subjects < _FEW * len(hessian) and isinstance(state.integral, Integral):
+        return _with_information(hessian, deviance, state.integral)
     return hessian
 
 
+def _with_information(hessian: Floats, deviance: Deviance, integral: Integral) -> Floats:
+    """Stretched so that the coefficients have the model's own information, which few subjects' scores show poorly."""
+    if deviance.chunks[0].observations.censored:  # those cells hold only a part of it
+        return hessian
+    which, information = integral.laplace.information(deviance.weights)
+    own, stretch = block(which, which), np.eye(len(hessian))
+    wanted, failed = lapack.dpotrf(2 * information + np.eye(len(which)))
+    if failed or not len(which) or not math.isfinite(wanted.sum()):
+        return hessian
+    stretch[own] = lapack.dtrtrs(lapack.dpotrf(hessian[own])[0], wanted)[0]
+    return stretch.T @ hessian @ stretch
+
+
 def bfgs(hessian: Floats, secant: tuple[Floats, Floats]) -> Floats:
-    """Made to agree with a step and the gradient's change over it (Broyden, Fletcher, Goldfarb and Shanno)."""
+    """The secant update, with Powell's damping: the curvature stays positive, and falls by nine tenths at most."""
     step, change = secant
     if lapack.dpotrf(hessian)[1]:
         hessian = positive(hessian)
     expected = hessian.dot(step)
     promised, found = float(step.dot(expected)), float(step.dot(change))
-    if found < 0.1 * promised:  # Powell's damping keeps the curvature positive
+    if found < 0.1 * promised:
         share = 0.9 * promised / (promised - found)
-        change, found = share * change + (1 - share) * expected, 0.1 * promised
-    return hessian + change[:, None] * (change / found) - expected[:, None] * (expected / promised)
+        change = share * change + (1 - share) * expected
+    return secant_update(hessian, step, change)
 
 
 def finite_difference_hessian(deviance: Deviance, state: Evaluation, rough: Floats) -> Floats:

@@ -11,7 +11,7 @@ import numpy as np
 
 from longmix.likelihood import parameterise
 from longmix.likelihood.multistart import BOWL, distinct, is_well_informed, multistart
-from longmix.likelihood.optimise import Expansion, Minimum, minimise
+from longmix.likelihood.optimise import Expansion, Minimum, minimise, secant_update
 from longmix.likelihood.serial import forward
 from longmix.likelihood.serial.coordinates import Position
 from longmix.likelihood.serial.filtered import Filtered
@@ -249,10 +249,7 @@ class _Secant:
 
     def expand(self, state: Any) -> Expansion:
         gradient, (before, hessian, scale) = self._deviance.gradient(state), self._last
-        change, expected = gradient - before, hessian.dot(self._step)
-        if min(curved := change.dot(self._step), foreseen := expected.dot(self._step)) > 0:
-            hessian = hessian + change * change[:, None] / curved - expected * expected[:, None] / foreseen
-        self._last = Expansion(gradient, hessian, scale)
+        self._last = Expansion(gradient, secant_update(hessian, self._step, gradient - before), scale)
         return self._last
 
 
