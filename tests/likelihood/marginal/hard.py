@@ -106,7 +106,8 @@ def has_no_maximum(formula, data, options, message=None):
 
 def rises_to_a_limit(formula, data, options, message):
     """Whether the joint likelihood, by importance sampling, is as high with the named binary outcomes 1,000 times as
-    steep as it is at the search's best end. Another outcome can draw them there, though alone they have a maximum."""
+    steep as it is at the best verified maximum. Another outcome can draw them there, though alone they have a maximum.
+    """
     named = np.array([own == "binomial" and repr(name) in message for name, own in options["family"].items()])
     if not (named.any() and message.startswith("Separation within subjects")):
         return False
@@ -116,10 +117,12 @@ def rises_to_a_limit(formula, data, options, message):
     modes, covariances, _ = FittedSubjects(panel, layout, point).modes(np.empty((len(point.coefficients), 0)))
     coefficients = point.coefficients * steeper.repeat([len(own) for own in panel.fixed])
     limit = replace(point, coefficients=coefficients, loadings=point.loadings * steeper)
-    here, there = (
-        sampled_loglik(panel, layout, own, modes, covariances, 8192, 4)[0] for own in (point, limit)
-    )
-    return there > here - 0.01
+    best, *others = estimate.solution.optima
+    if best.converged or not others:
+        here = sampled_loglik(panel, layout, point, modes, covariances, 8192, 4)[0]
+    else:  # the best end is on its way to that limit, so only sampling error would tell the two apart
+        here = -(others[0].value + estimate.solution.constant) / 2
+    return sampled_loglik(panel, layout, limit, modes, covariances, 8192, 4)[0] > here - 0.01
 
 
 def best_gain(solution, restarts):
