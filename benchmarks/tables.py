@@ -1,5 +1,6 @@
 """One fit on tables as users have them, beside glmm and mixedlm-rs: text ids, shuffled rows and other frames."""
 
+import math
 from functools import partial
 
 import harness
@@ -18,10 +19,11 @@ def in_polars(table):
     return polars.from_pandas(table)
 
 
-# The peers are timed on the first kind, and each other kind is set against that time.
+# The peers are timed on the plain kinds. The others stand beside their time on text ids.
+PLAIN = ("ids as objects", "text ids")
 KINDS = {
-    "text ids": lambda table: table,
     "ids as objects": lambda table: table.astype({"id": object}),
+    "text ids": lambda table: table,
     "categorical ids": lambda table: table.astype({"id": "category"}),
     "Arrow-backed": partial(pd.DataFrame.convert_dtypes, dtype_backend="pyarrow"),
     **({"polars": in_polars} if harness.installed("polars") else {}),
@@ -33,11 +35,14 @@ def measure():
         table = registry(*shape)
         table["id"] = table["id"].map("P{:06d}".format)
         for order, data in ("sorted", table), ("shuffled", table.sample(frac=1, random_state=1)):
-            data = data.reset_index(drop=True)
-            peers = python_peers("y0", FIXED, "t", data, slow=False) or {"none": (float("nan"),) * 2}
-            faster = dict([min(peers.items(), key=lambda peer: peer[1][0])])
             for kind, convert in KINDS.items():
-                yield from rows(f"{size}, {order}, {kind}", ours(FORMULA, convert(data)), faster)
+                given = convert(data.reset_index(drop=True))
+                if kind in PLAIN:
+                    peers = python_peers("y0", FIXED, "t", given, slow=False) or {
+                        "none": (math.nan, math.nan)
+                    }
+                    faster = dict([min(peers.items(), key=lambda peer: peer[1][0])])
+                yield from rows(f"{size}, {order}, {kind}", ours(FORMULA, given), faster)
 
 
 if __name__ == "__main__":

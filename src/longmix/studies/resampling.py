@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -67,10 +67,16 @@ class Resampling:
 
     def weights(self, resample: int, seed: int) -> Floats:
         if resample < self.replicates:
-            drawn = stream(seed, _RESAMPLE, resample).integers(self.subjects, size=self.subjects)
-            return np.bincount(drawn, minlength=self.subjects).astype(float)
+            return _times_drawn(self.subjects, resample, seed).astype(float)
         group = stream(seed, _GROUPS).permutation(self.subjects) % self.groups
         return (group != resample - self.replicates).astype(float)
+
+
+@lru_cache(maxsize=1)  # each model asks in turn
+def _times_drawn(subjects: int, resample: int, seed: int) -> Ints:
+    return np.bincount(
+        stream(seed, _RESAMPLE, resample).integers(subjects, size=subjects), minlength=subjects
+    )
 
 
 def describe(estimates: list[LikelihoodEstimate]) -> dict[str, object]:

@@ -77,7 +77,8 @@ class Solution:
     def _first_guess(self, weights: Floats) -> parameterise.Point:
         """The best best, moved by each subject's influence. That saves about one Newton step."""
         best, step = self.optima[0], (weights - 1) @ self._influence
-        length = np.linalg.norm(step * best.minimum.expansion.scale) / math.sqrt(len(weights))
+        scaled = step * best.minimum.expansion.scale
+        length = math.sqrt(scaled.dot(scaled) / len(weights))
         return parameterise.move(best.deviance.parameterisation, best.state.point, step / max(length, 1.0))
 
     @cached_property

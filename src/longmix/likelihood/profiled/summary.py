@@ -31,12 +31,13 @@ class Summary(CrossProducts):
         weights = np.ones(self.n_subjects) if weights is None else weights
         (index,) = weights.nonzero()
         # Subjects of no weight fill the last vector of lanes.
-        spare = np.zeros(-len(index) % 8, bool)
-        chosen, counts = np.concatenate([index, spare]), np.concatenate([weights[index], spare])
+        size = len(index) + -len(index) % 8
+        chosen, counts = np.zeros(size, np.int64), np.zeros(size)
+        chosen[: len(index)], counts[: len(index)] = index, weights[index]
         return Subjects(self.stacking, self.cells, self.lanes, chosen, counts)
 
     def patterns(self, weights: Floats | None = None) -> Patterns:
-        by_row = None if weights is None else np.repeat(weights, np.diff(self.starts))
+        by_row = None if weights is None else weights.repeat(self.starts[1:] - self.starts[:-1])
         left = self.sources if by_row is None else self.sources * by_row
         totals = group_products(left, self.sources, self.pattern_of_row, len(self.observed))
         if len(self.observed) == 1:  # counting into one bin is slow
