@@ -139,7 +139,12 @@ for kind, questions in ASKED.items():
     }
 CASES["trial, sample size, 100 replicates"] = case(
     lambda result, data: longmix.sample_size(
-        result, difference=6 / data["id"].nunique() ** 0.5, replicates=100, seed=1, **ALONE
+        result,
+        visits=[0, 1, 2, 3, 4],
+        difference=6 / data["id"].nunique() ** 0.5,
+        replicates=100,
+        seed=1,
+        **ALONE,
     ),
     fit(SLOPES),
     cohort=trial,

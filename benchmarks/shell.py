@@ -147,7 +147,7 @@ def trial_commands(file, subjects):
     window, out = ["--start", "2", "--horizon", "3"], file.with_suffix(".out.csv")
     event = ["--event", "Surv(exit, died) ~ arm + value(y0)", "--time", "t"]
     table = ["--table", file.with_suffix(".docx")]
-    size = ["--difference", 6 / subjects**0.5, "--replicates", "100"]
+    size = ["--visits", "0,1,2,3,4", "--difference", 6 / subjects**0.5, "--replicates", "100"]
     return {
         "slopes --means --table, us": ["slopes", *mmrm, "--time", "visit", *arms, "--means", "all", *table],
         "fit, ou": ["fit", *ou],
