@@ -108,7 +108,7 @@ def test_code_that_numba_compiles_for_others_can_call_a_kernel():
     assert list(double(1)) == [2, 2, 2]
 
 
-def test_a_callee_is_compiled_once_for_all_constants_and_has_no_machine_code_of_its_own():
+def test_a_callee_is_compiled_once_for_all_constants_and_has_no_machine_code_of_its_own(empty_cache):
     inner = kernel(lambda x, k: x * k)
     assert kernel(lambda x: inner(x, 2) + inner(x, k=3))(1.0) == 5
     (compiled,) = inner._callee.overloads.values()

@@ -91,7 +91,7 @@ def test_results_outlive_the_arguments_and_then_everything_is_freed(function):
         assert [array() for array in watched] == [None, None]
 
 
-def test_a_kernel_that_only_reads_its_arguments_counts_no_references():
+def test_a_kernel_that_only_reads_its_arguments_counts_no_references(empty_cache):
     first = kernel(lambda pair, i: pair.left[i][1:][0] + pair.right[i])
     assert first(Pair(np.eye(2), np.ones(2)), 1) == 2
     (compiled,) = first._callee.overloads.values()
@@ -122,7 +122,44 @@ def test_every_element_is_read_as_numpy_reads_it(dtype, order):
         assert read(array, i, j, k) == (array[i, j, k], array[i, j, k], array[-1, 1, k])
 
 
-def test_loops_carry_the_hint_against_unrolling():
+@pytest.mark.parametrize("dtype", [np.float64, np.int32])
+def test_every_element_is_written_as_numpy_writes_it(dtype):
+    def write(a, i, j):
+        a[i, j] = 7.5
+        a[j, i] += 2
+        a[np.uint64(1), -1] = True
+
+    compiled = kernel(write)
+    for i, j in np.ndindex(6, 6):
+        ours, theirs = np.ones((2, 3, 4), dtype)
+        compiled(ours, i - 3, j - 3)
+        write(theirs, i - 3, j - 3)
+        assert np.array_equal(ours, theirs)
+
+
+def test_new_arrays_are_as_numpy_makes_them(empty_cache):
+    def make(like, n):
+        np.full(n + 3, 7.0)  # leaves used memory behind
+        zeros = (
+            np.zeros(n),
+            np.zeros((2, n), np.int8),
+            np.zeros(like.shape, dtype=like.dtype),
+            np.zeros(n, float),
+        )
+        return zeros, np.empty((n, np.uint64(2)), np.bool_)
+
+    compiled, like = kernel(make), np.ones((2, 1, 3), np.uint64)
+    (ours, empty), (theirs, _) = compiled(like, 5), make(like, 5)
+    for one, other in zip(ours, theirs, strict=True):
+        np.testing.assert_array_equal(one, other, strict=True)
+    assert (empty.shape, empty.dtype) == ((5, 2), bool)
+    with pytest.raises(ValueError, match="negative dimensions"):
+        compiled(like, -1)
+    (callee,) = compiled._callee.overloads.values()
+    assert "ol_np_zeros" not in callee.library.get_llvm_str()
+
+
+def test_loops_carry_the_hint_against_unrolling(empty_cache):
     def total(values):
         out = 0.0
         for i in range(len(values)):

@@ -14,6 +14,7 @@ import numpy as np
 from longmix.model.random_effects import Layout
 from longmix.numerics.arrays import Bools, Floats, Ints
 from longmix.numerics.jit import kernel
+from longmix.numerics.lanes import matrix_product
 
 # A column of the factor counts as zero when dropping it moves the deviance by less than about this.
 NEGLIGIBLE = 1e-4
@@ -89,7 +90,7 @@ def _stepped(point: Point, step: Floats) -> tuple[Floats, Floats]:
         factor[point.free[u, 0], point.free[u, 1]] += step[u]
     for u, k in enumerate(point.free_loadings):
         loadings[k] += step[len(point.free) + u]
-    return np.dot(factor, factor.T), loadings
+    return matrix_product(factor, factor.T), loadings
 
 
 @kernel
@@ -160,9 +161,9 @@ def chain_rule(parameterisation: Parameterisation, point: Point, gradient: Float
             for j in range(point.free[u, 1] if of_factor else 0, point.free[u, 1] + 1 if of_factor else size):
                 jacobian[e, u] += along[u, j, a] * root[j, b] + root[j, a] * along[u, j, b]
     flat = (count, size * observed)
-    pushed = np.dot(along.reshape((count * size, observed)), doubled)
-    curvature = np.dot(along.reshape(flat), pushed.reshape(flat).T)
-    _add_loading_curvature(curvature, parameterisation, point, np.dot(root, doubled))
+    pushed = matrix_product(along.reshape((count * size, observed)), doubled)
+    curvature = matrix_product(along.reshape(flat), pushed.reshape(flat).T)
+    _add_loading_curvature(curvature, parameterisation, point, matrix_product(root, doubled))
     return jacobian, curvature
 
 
@@ -178,7 +179,10 @@ def pull_back(
     """The gradient, Hessian and natural scale in the free coordinates, from the derivatives by entry."""
     jacobian, curvature = chain_rule(parameterisation, point, gradient)
     flipped = jacobian.T.copy()
-    information, total = np.dot(flipped, expected), np.dot(np.dot(flipped, hessian), jacobian)
+    information, total = (
+        matrix_product(flipped, expected),
+        matrix_product(matrix_product(flipped, hessian), jacobian),
+    )
     # At a zero column the deviance is quartic, and the information about the variance itself sets the scale.
     quartic = np.zeros(len(parameterisation.block))
     for e in range(len(gradient)):

@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, TypeVar, cast
+from weakref import WeakSet
 
 from numba import config, types
 from numba.core.codegen import JITCPUCodegen
@@ -33,6 +35,7 @@ _OPTIONS: dict[str, Any] = {
 _ALIGNMENT = 64
 
 _this_thread = threading.local()
+_kernels: WeakSet["_Kernel"] = WeakSet()
 
 
 def kernel(function: Function, **options: Any) -> Function:
@@ -45,6 +48,15 @@ def inlined(function: Function) -> Function:
     return kernel(function, forceinline=True)
 
 
+def cached_files(*kernels: Any) -> set[Path | None]:
+    """Where other processes will find what this one has called, of these kernels or of all. None is nowhere."""
+    return {
+        own._cache.file(signature, own.targetctx)
+        for own in kernels or list(_kernels)
+        for signature in own.signatures
+    }
+
+
 class _Kernel(CPUDispatcher):
     """A kernel as Python calls it."""
 
@@ -54,6 +66,7 @@ class _Kernel(CPUDispatcher):
         super().__init__(function, local_types, options)
         self._cache = KernelCache(function)
         self._compiler.compile = self._build
+        _kernels.add(self)
 
     @cached_property
     def _callee(self) -> "_Callee":
@@ -95,13 +108,17 @@ def _our_compiler() -> Iterator[None]:
         _replaced(CPUContext, "get_executable", deferred_executable),
         _replaced(CPUContext, "get_preferred_array_alignment", lambda context, kind: _ALIGNMENT),
     ):
-        collecting = gc.isenabled()
+        if not gc.isenabled():
+            yield
+            return
         gc.disable()  # searching the compiler's many objects for garbage would take a seventh of the time
         try:
             yield
         finally:
-            if collecting:
-                gc.enable()
+            if not gc.get_freeze_count():  # they join the oldest generation, or would be searched at once
+                gc.freeze()
+                gc.unfreeze()
+            gc.enable()
 
 
 def _out_of_reach_of_signals(compile_kernel: Callable[[], Any]) -> Any:

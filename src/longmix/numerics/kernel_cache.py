@@ -6,7 +6,7 @@ import re
 import sys
 import uuid
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
@@ -54,16 +54,25 @@ class KernelCache(caching.NullCache):
         digest = hashlib.sha256(repr((function.__qualname__, signature, captured, machine)).encode())
         return f"{self._source.stem}.{function.__name__.strip('<>')}.{digest.hexdigest()[:16]}.nbc"
 
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        target_context.refresh()
-        name = self._name(sig, target_context)
+    def file(self, signature: Any, context: Any) -> Path | None:
+        """The one that has this code, whole and up to date."""
+        return next((file for file, _ in self._entries(signature, context)), None)
+
+    def _entries(self, signature: Any, context: Any) -> Iterator[tuple[Path, bytes]]:
+        name = self._name(signature, context)
         for folder in self._folders:
             with suppress(Exception):  # a damaged pickle can raise anything
                 stamp, checksum, entry = pickle.loads((folder / name).read_bytes())
                 if (stamp, checksum) == (self._stamp, zlib.crc32(entry)):
-                    signature, parts = pickle.loads(entry)
-                    if signature == sig:
-                        return CompileResult._rebuild(target_context, *parts)
+                    yield folder / name, entry
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        target_context.refresh()
+        for _, entry in self._entries(sig, target_context):
+            with suppress(Exception):  # it names classes, which may have changed
+                signature, parts = pickle.loads(entry)
+                if signature == sig:
+                    return CompileResult._rebuild(target_context, *parts)
         _announce_compiling()
         return None
 

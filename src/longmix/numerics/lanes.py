@@ -44,10 +44,16 @@ def add_product(out: Floats, a: Floats, b: Floats, sign: float) -> None:
 
 
 @kernel
+def matrix_product(a: Floats, b: Floats) -> Floats:
+    """Of two plain matrices. Left to make the result itself, `np.dot` takes twice as long to compile."""
+    return np.dot(a, b, np.empty((a.shape[0], b.shape[1])))
+
+
+@kernel
 def mixed(matrix: Floats, a: Floats) -> Floats:
     """One plain matrix times each lane."""
     rows, columns, lanes = a.shape
-    return np.dot(matrix, a.reshape((rows, columns * lanes))).reshape((len(matrix), columns, lanes))
+    return matrix_product(matrix, a.reshape((rows, columns * lanes))).reshape((len(matrix), columns, lanes))
 
 
 @kernel

@@ -9,7 +9,10 @@ from numba.core.compiler import CompilerBase, DefaultPassBuilder
 from numba.core.compiler_machinery import register_pass
 from numba.core.lowering import Lower
 from numba.core.typed_passes import NativeLowering
-from numba.np.arrayobj import fix_integer_index, load_item
+from numba.core.untyped_passes import InlineClosureLikes
+from numba.np.arrayobj import fix_integer_index, load_item, store_item
+
+from longmix.numerics.allocation import DirectAllocation
 
 
 class _Borrowing(Lower):
@@ -72,27 +75,42 @@ def _axes(index: Any) -> list[Any]:
     return list(index) if isinstance(index, types.BaseTuple) else [index]
 
 
-class _DirectReads(Lower):
-    """Reads one number from an array in a quarter of the instructions, by not copying the array's header first."""
+class _DirectIndexing(Lower):
+    """Reaches one number of an array in a quarter of the instructions, by not copying the array's header first."""
 
     def lower_getitem(self, resty: Any, expr: Any, value: Any, index: Any, signature: Any) -> Any:
-        context, builder = self.context, self.builder
-        kind, index_kind = self.typeof(value.name), self.typeof(index.name)
-        axes = _axes(index_kind)
+        if not self._is_one_number(value, index):
+            return super().lower_getitem(resty, expr, value, index, signature)
+        kind = self.typeof(value.name)
+        number = load_item(self.context, self.builder, kind, self._pointer(value, index))
+        return self.context.cast(self.builder, number, kind.dtype, resty)
+
+    def lower_setitem(self, target_var: Any, index_var: Any, value_var: Any, signature: Any) -> Any:
+        kind, given = self.typeof(target_var.name), self.typeof(value_var.name)
+        if not (self._is_one_number(target_var, index_var) and isinstance(given, types.Number)):
+            return super().lower_setitem(target_var, index_var, value_var, signature)
+        number = self.context.cast(self.builder, self.loadvar(value_var.name), given, kind.dtype)
+        return store_item(self.context, self.builder, kind, number, self._pointer(target_var, index_var))
+
+    def _is_one_number(self, value: Any, index: Any) -> bool:
+        kind, axes = self.typeof(value.name), _axes(self.typeof(index.name))
         plain = isinstance(kind, types.Array) and kind.layout == "C" and isinstance(kind.dtype, types.Number)
         whole_numbers = all(isinstance(axis, types.Integer) for axis in axes)
-        if not (plain and whole_numbers and len(axes) == kind.ndim) or context.enable_boundscheck:
-            return super().lower_getitem(resty, expr, value, index, signature)
+        return plain and whole_numbers and len(axes) == kind.ndim and not self.context.enable_boundscheck
+
+    def _pointer(self, value: Any, index: Any) -> Any:
+        context, builder = self.context, self.builder
+        kind, index_kind = self.typeof(value.name), self.typeof(index.name)
         array, at = self.loadvar(value.name), self.loadvar(index.name)
         field = context.data_model_manager[kind].get_field_position
         shape = [builder.extract_value(array, [field("shape"), k]) for k in range(kind.ndim)]
         given = (
             cgutils.unpack_tuple(builder, at, kind.ndim) if isinstance(index_kind, types.BaseTuple) else [at]
         )
-        places = [fix_integer_index(context, builder, *one) for one in zip(axes, given, shape, strict=True)]
+        axes = zip(_axes(index_kind), given, shape, strict=True)
+        places = [fix_integer_index(context, builder, *axis) for axis in axes]
         data = builder.extract_value(array, field("data"))
-        pointer = cgutils.get_item_pointer2(context, builder, data, shape, None, "C", places)
-        return context.cast(builder, load_item(context, builder, kind, pointer), kind.dtype, resty)
+        return cgutils.get_item_pointer2(context, builder, data, shape, None, "C", places)
 
 
 class _RolledLoops(Lower):
@@ -115,7 +133,7 @@ class _RolledLoops(Lower):
             self.builder.block.terminator.set_metadata("llvm.loop", self._closing[id(block)])
 
 
-class _KernelLower(_Borrowing, _DirectReads, _RolledLoops): ...
+class _KernelLower(_Borrowing, _DirectIndexing, _RolledLoops): ...
 
 
 @register_pass(mutates_CFG=True, analysis_only=False)
@@ -130,5 +148,6 @@ class KernelCompiler(CompilerBase):
         manager.passes = [
             (_KernelLowering if step is NativeLowering else step, words) for step, words in manager.passes
         ]
+        manager.add_pass_after(DirectAllocation, InlineClosureLikes)
         manager.finalize()
         return [manager]

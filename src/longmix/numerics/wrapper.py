@@ -70,6 +70,9 @@ class _InterruptibleWrapper(PyCallWrapper):
                 builder.position_at_end(block)
                 builder.remove(last)
                 api.raise_held_or_return(last.return_value)
+        # The glue is long and runs once a call. Optimised, it would also take in a second copy of a small kernel.
+        builder.function.attributes.add("noinline")
+        builder.function.attributes.add("optnone")
 
 
 def callable_from_python(compiled: Any) -> Any:

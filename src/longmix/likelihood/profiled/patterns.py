@@ -8,6 +8,7 @@ import numpy as np
 from longmix.likelihood.profiled.derivatives import DETERMINANT, FIXED, RESIDUAL, Sums, add_pair_traces
 from longmix.numerics.arrays import Bools, Floats, Ints
 from longmix.numerics.jit import kernel
+from longmix.numerics.lanes import matrix_product
 from longmix.subject.crossproducts import Stacking, assemble_totals, disperse_totals
 from longmix.subject.update import add
 
@@ -32,12 +33,12 @@ def complete(
     offset, size = len(sums.traces) - len(entries), len(whiten)
     for r in range(len(entries)):
         plain = assemble_totals(stacking, patterns.totals, changes[r])
-        add(sums.slopes[offset + r], np.dot(np.dot(whiten, plain), whiten.T), 1.0)
+        add(sums.slopes[offset + r], matrix_product(matrix_product(whiten, plain), whiten.T), 1.0)
     for part in range(3):
         if part != DETERMINANT:
             rows = whiten[: size - 1] if part == FIXED else whiten[size - 1 :]
             moments = np.zeros((size, size))
-            add(moments, np.dot(rows.T.copy(), rows), 0.5)
+            add(moments, matrix_product(rows.T.copy(), rows), 0.5)
             disperse_totals(sums.residuals[part], stacking, patterns.totals, moments)
         left, right = _sandwiches(precision, sums.residuals[part])
         if part == DETERMINANT:
@@ -69,7 +70,7 @@ def _sandwiches(precision: Floats, half: Floats) -> tuple[Floats, Floats]:
     count, size, _ = precision.shape
     left, right = np.empty((size, size, count)), np.empty((size, size, count))
     for p in range(count):
-        inner = np.dot(np.dot(precision[p], half[p]), precision[p])
+        inner = matrix_product(matrix_product(precision[p], half[p]), precision[p])
         for a in range(size):
             for b in range(size):
                 left[a, b, p], right[a, b, p] = precision[p, a, b], inner[a, b] + inner[b, a]
@@ -113,8 +114,8 @@ def profile_out(sums: Sums, reml: bool) -> tuple[Floats, Floats, Floats]:
                 fixed[e, i * (i + 1) // 2 + j] = slopes[i, j] * (math.sqrt(2.0) if j < i else 1.0)
     expected, hessian = sums.second[DETERMINANT].copy(), np.zeros((count, count))
     add(expected, sums.second[FIXED], -2.0 * restricted)
-    add(expected, np.dot(fixed, fixed.T), restricted)
+    add(expected, matrix_product(fixed, fixed.T), restricted)
     add(hessian, sums.second[RESIDUAL], 2.0)
-    add(hessian, np.dot(shift, shift.T), -2.0)
+    add(hessian, matrix_product(shift, shift.T), -2.0)
     add(hessian, expected, -1.0)
     return gradient, expected, hessian
