@@ -1,4 +1,4 @@
-"""The command line: start-up, first-ever compilation, and each command on a small and a large file."""
+"""The command line: start-up, and each command on a small and a large file."""
 
 import json
 import sys
@@ -14,7 +14,6 @@ from cohorts import clinic, registry, trial
 LONGMIX = [sys.executable, "-m", "longmix"]
 TERMS = "age + arm * t + (1 + t | id)"
 JOINT, SKEWED = f"y0, y1, y2 ~ {TERMS}", f"skewed ~ {TERMS}"
-SKEW_T = ["--effects", "skew-t", "--residuals", "skew-t", "--seed", "1"]
 STRUCTURES = ("shared", "scaled", "independent")
 FAMILIES = {"lognormal": "gamma"} | {
     name: name for name in ("gamma", "binomial", "poisson", "negbin")
@@ -23,23 +22,6 @@ EGFR = ["--creatinine", "creatinine", "--unit", "mg/dL", "--age", "age", "--sex"
 WARM_UP = (
     "import json, sys, longmix.cli\nfor arguments in json.loads(sys.argv[1]): longmix.cli.main(arguments)"
 )
-REAL = {
-    "pbc.csv": [
-        "fit",
-        "bilirubin, albumin, cholesterol ~ drug + year + (1 + year | id)",
-        "--family",
-        "lognormal",
-    ],
-    "leuven.csv": ["fit", "gfr, haematocrit ~ age + sex + ns(years, df=3) + (1 + years | id)"],
-    "framingham.csv": ["sample", "chol ~ sex + age + t + (1 + t | id)", *SKEW_T],
-    "skew_simulation.csv": [
-        "sample",
-        "y ~ z1 + z2 + ns(t, df=3) + (1 + ns(t, df=3) | id)",
-        *SKEW_T,
-        "--tails",
-        "subject",
-    ],
-}
 
 
 def start_up(file):
@@ -56,22 +38,6 @@ def start_up(file):
         {"work": name, "seconds": time, "over the imports": time / best[imports]}
         for name, time in best.items()
     ]
-
-
-def cold_and_warm(name, arguments):
-    with tempfile.TemporaryDirectory() as cache:
-        cold, warm = (
-            harness.run_measured([*LONGMIX, *arguments], {"NUMBA_CACHE_DIR": cache}) for _ in range(2)
-        )
-    assert "NOT converge" not in warm[-1]
-    return {"work": name, "first ever, s": cold[0], "warm, s": warm[0], "warm MB": round(warm[2])}
-
-
-def first_runs(options, file):
-    yield cold_and_warm("fit, binomial", ["fit", file, f"binomial ~ {TERMS}", "--family", "binomial"])
-    for name, (command, *rest) in REAL.items():
-        if harness.load(options, name) is not None:
-            yield cold_and_warm(f"{command} {name}", [command, options.data / name, *rest])
 
 
 def commands(file, subjects):
@@ -225,14 +191,13 @@ def write_registry(file):
 
 if __name__ == "__main__":
     parser = harness.parser(__doc__)
-    parser.add_argument("--only", choices=["start", "first", "commands", "trial", "registry"])
+    parser.add_argument("--only", choices=["start", "commands", "trial", "registry"])
     options = harness.begin(parser, one_thread=False)
     with tempfile.TemporaryDirectory() as folder:
         small, large = Path(folder, "small.csv"), Path(folder, "large.csv")
         on_small, on_large = write_cohort(small, 300), write_cohort(large, 3000)
         parts = {
             "start": lambda: start_up(small),
-            "first": lambda: first_runs(options, small),
             "commands": lambda: each_command(on_small, on_large),
             "trial": lambda: each_command(*(write_trial(Path(folder, f"{n}.csv"), n) for n in (300, 3000))),
             "registry": lambda: at_registry_scale(Path(folder, "registry.csv")),
