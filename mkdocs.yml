@@ -100,6 +100,7 @@ nav:
   - Limits and speed:
       - limits.md
       - speed.md
+      - installing.md
   - Mathematics:
       - methods/likelihood.md
       - methods/serial.md

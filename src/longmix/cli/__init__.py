@@ -44,6 +44,7 @@ COMMANDS = [
     "plot",
     "egfr",
     "demo",
+    "compile",
 ]
 _OUTPUTS = ("save", "report", "checkpoint", "out", "table", "plot")  # the options that name a file to write
 

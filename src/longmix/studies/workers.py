@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -27,7 +27,9 @@ _BATCH_SECONDS = 0.1
 _START = "import sys; sys.path[:] = sys.argv[1:]; from longmix.studies.workers import serve; serve()"
 
 
-def on_cores(job: Job, tasks: Sequence[int], seed: int, workers: int | None) -> Iterator[Attempt]:
+def on_cores(
+    job: Job, tasks: Sequence[int], seed: int, workers: int | None
+) -> Generator[Attempt, None, None]:
     from joblib import cpu_count  # it knows of a container's quota
 
     workers = min(workers or cpu_count(), len(tasks))
