@@ -78,7 +78,7 @@ REHEARSALS: dict[str, Callable[[], None]] = {
     "sample, two families": partial(_sampled, f"y, count ~ {_LEVEL}", **_MIXED, structure="scaled"),
     "fit, a registry": partial(_fitted, f"y ~ {_LINE}", (1000, 5), inference="robust"),
     "fit, mmrm": partial(_fitted, "y ~ arm + t + us(visit | id)", inference="kenward-roger"),
-    "fit, ou": partial(_fitted, f"y ~ {_LEVEL} + ou(t | id)", inference="kenward-roger"),
+    "fit, ou": partial(_fitted, f"y ~ {_LEVEL} + ou(t | id)", (400, 5), inference="kenward-roger"),
     "fit, ibm": partial(_fitted, f"y, w ~ {_LEVEL} + ibm(t | id)", inference="kenward-roger"),
     "fit, sigma": partial(_fitted, f"y ~ {_LINE}", sigma="~ arm"),
     "fit, extra zeros": partial(_fitted, f"sparse ~ {_LEVEL}", family="negbin", zero_inflation="~ 1"),
