@@ -87,7 +87,7 @@ def test_every_kernel_that_python_names_is_rehearsed(called):
     named = {
         name
         for module in MODULES
-        for name in _kernels_named_in(module.__loader__.get_code(module.__name__), vars(module))
+        for name in _kernels_named_in(compile(Path(module.__file__).read_bytes(), "", "exec"), vars(module))
     }
     assert named == {name for name, _ in called[0]}
 
