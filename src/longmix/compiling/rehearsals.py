@@ -12,6 +12,8 @@ import pandas as pd
 
 from longmix.api.fit import fit
 from longmix.api.sample import sample
+from longmix.mcmc.moves.collapsed_effects import walk_collapsed_scale
+from longmix.mcmc.moves.hamiltonian import cross_ranks, follow_trajectory
 
 _LEVEL, _LINE = "arm + t + (1 | id)", "arm + t + (1 + t | id)"
 _CENTRE = "(1 | centre)"
@@ -70,12 +72,21 @@ def _question(result: Any, rows: pd.DataFrame, has_event: bool) -> None:
         result.risk(history, start=4, horizon=0.5, draws=100)
 
 
+def _crossing_ranks() -> None:
+    """Only a long survey of rare data turns these on. They take the same records as a move of every model."""
+    sample(f"y ~ {_LINE}", _cohort(), residuals="normal", **_BRIEF)
+    kernels: list[Any] = [walk_collapsed_scale, cross_ranks, follow_trajectory]
+    for rare in kernels[1:]:
+        rare.compile(kernels[0].signatures[0])
+
+
 # The slowest come first, so that the cores finish together.
 REHEARSALS: dict[str, Callable[[], None]] = {
     "sample, skew-t": partial(_sampled, f"y ~ {_LINE}", **_SKEWED),
     "fit, normal": partial(_fitted, "y, w ~ ns(t, df=2) + (1 + t | id)", inference="kenward-roger"),
     "fit, two families": partial(_fitted, f"y, count ~ {_LINE}", **_MIXED),
     "sample, two families": partial(_sampled, f"y, count ~ {_LEVEL}", **_MIXED, structure="scaled"),
+    "sample, a scale of uncertain rank": _crossing_ranks,
     "fit, a registry": partial(_fitted, f"y ~ {_LINE}", (1000, 5), inference="robust"),
     "fit, mmrm": partial(_fitted, "y ~ arm + t + us(visit | id)", inference="kenward-roger"),
     "fit, ou": partial(_fitted, f"y ~ {_LEVEL} + ou(t | id)", (400, 5), inference="kenward-roger"),
