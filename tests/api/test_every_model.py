@@ -1,6 +1,7 @@
 """A posterior of each kind of model, from its tables to its file and report. The chains are far too short to use."""
 
 import html
+import io
 import json
 import re
 from typing import NamedTuple
@@ -205,6 +206,14 @@ def test_arviz_tells_the_outcomes_with_a_loading_from_those_with_residuals():
     assert (list(drawn["outcome"]), list(drawn["normal_outcome"])) == (["y", "count"], ["y"])
 
 
+def test_a_simulated_cohort_varies_as_much_as_the_posterior_says():
+    """So few subjects leave the sign of their skew in doubt."""
+    formula = "level ~ t + (1 | id)"
+    posterior = longmix.sample(formula, VISITS[VISITS["id"] < 20], effects="skew-t", **BRIEF | {"draws": 300})
+    again = longmix.fit(formula, posterior.simulate(20_000, seed=1))
+    np.testing.assert_allclose(again.variances["estimate"], posterior.variances["estimate"], rtol=0.04)
+
+
 def test_a_file_and_a_report_withhold_a_small_centre(tmp_path):
     posterior = sampled("centres")
     posterior.save(tmp_path / "model.longmix")
@@ -294,6 +303,22 @@ def test_the_shell_takes_a_table_of_events(tmp_path, monkeypatch, capsys):
     assert printed["term"].tolist() == ours["term"].tolist()
     assert (abs(printed["estimate"] - ours["estimate"]) < ours["se"]).all()
     assert "Hazard ratios" in (tmp_path / "t.md").read_text(encoding="utf-8")
+
+
+def test_the_shell_gives_competing_risks_from_a_saved_posterior(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    rows = UNTIL_EXIT.merge(
+        EVENTS.eval("fate = died * (1 + id // 2 % 2)").eval("entry = 0.4 * exit * (id % 3 == 0)")
+    )
+    hazards = [f"Surv(entry, exit, fate == {cause}) ~ value(level)" for cause in (1, 2)]
+    posterior = longmix.sample("level ~ t + (1 | id)", rows, event=hazards, baseline="weibull", **BRIEF)
+    posterior.save("model.longmix")
+    (past := rows.query("id == 4 and t <= 1")[["id", "t", "level"]]).to_csv("past.csv", index=False)
+    with pytest.raises(SystemExit, match="3"):
+        main(["risk", "model.longmix", "--history", "past.csv", "--horizon", "2", "--csv"])
+    printed, ours = pd.read_csv(io.StringIO(capsys.readouterr().out)), posterior.risk(past, horizon=2)
+    assert printed["event"].tolist() == ours["event"].tolist() and not printed["converged"].any()
+    np.testing.assert_allclose(printed["probability"], ours["probability"], rtol=1e-4)
 
 
 def test_the_call_of_a_fit_names_its_table_of_events():

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from longmix.cli.convergence import marked
+from longmix.cli.convergence import exit_unless_converged, marked
 from longmix.cli.figures import check_figure, save_figure
 from longmix.cli.options import (
     DEFAULT_LIKELIHOOD,
@@ -96,3 +96,4 @@ def risk(
         }
         save_figure(result.plot("risk", **known, **asked, labels=labels_of(label), force=force), plot)
     output.write(marked(table, result.estimate))
+    exit_unless_converged(result.estimate)

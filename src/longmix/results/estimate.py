@@ -181,6 +181,11 @@ class Estimate(Problem, ABC):
         """One value of the parameters."""
 
     @property
+    def typical(self) -> Parameters:
+        """The value to draw new subjects from, so that they vary as the table of variances says."""
+        return self.point
+
+    @property
     @abstractmethod
     def converged(self) -> bool: ...
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
@@ -14,9 +14,9 @@ from longmix.mcmc import diagnostics
 from longmix.mcmc.draws import Draws, Latents
 from longmix.mcmc.population import PopulationVariable, label_text, variables
 from longmix.mcmc.priors import Prior
-from longmix.model.parameters import Model, Parameters
-from longmix.model.skew_t import as_normal
-from longmix.numerics.arrays import Floats
+from longmix.model.parameters import Level, Model, Parameters
+from longmix.model.skew_t import as_normal, covariance
+from longmix.numerics.arrays import Floats, Indices
 from longmix.results.centres import KnownCentres
 from longmix.results.estimate import Estimate, Problem, Unconverged
 from longmix.results.variances import variance_labels, variance_values
@@ -91,6 +91,21 @@ class PosteriorEstimate(Estimate):
     def point(self) -> Parameters:
         """The posterior mean."""
         return self.pooled.map(lambda values: values.mean(axis=0))
+
+    @cached_property
+    def typical(self) -> Parameters:
+        """The mean, with each skewed or heavy-tailed level stretched to its median SDs.
+
+        The mean itself varies too little: where a skew's sign is in doubt, its part of the variance averages away.
+        """
+        point, pooled, layout = self.point, self.pooled, self.model.layout
+        if self.model.effects != "normal":
+            point = replace(point, effects=_stretched(point.effects, pooled.effects, layout.effect_blocks))
+        if self.model.residuals != "normal":
+            point = replace(
+                point, residuals=_stretched(point.residuals, pooled.residuals, layout.residuals.blocks)
+            )
+        return point
 
     def sample(self, n: int, rng: np.random.Generator) -> Parameters:
         return self.pooled[np.resize(rng.permutation(len(self.pooled.coefficients)), n)]
@@ -216,6 +231,12 @@ class PosteriorEstimate(Estimate):
             f"{figures} Affected: {names}." if np.isfinite(worst) else "There are too few draws to judge."
         )
         return Unconverged(f"{NOT_CONVERGED} {evidence} {advice}")
+
+
+def _stretched(level: Level, draws: Level, blocks: tuple[Indices, ...]) -> Level:
+    own, drawn = (covariance(each, blocks).diagonal(axis1=-2, axis2=-1) for each in (level, draws))
+    factor = np.sqrt(np.median(drawn, axis=0) / np.where(own > 0, own, 1.0))
+    return Level(level.scale * np.outer(factor, factor), level.skew * factor, level.df)
 
 
 def distribution_options(model: Model) -> dict[str, Any]:

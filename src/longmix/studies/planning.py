@@ -99,7 +99,7 @@ def from_estimate(
         table, fitted, planned = *_randomised(estimate, table, fitted, randomised, events.time), True
         events = events if events.event else replace(events, time=None)
     dataset = estimate.data if table is None else _planned(design, table)
-    parameters = replace(estimate.point, coefficients=_coefficients(design, coefficients or {}, fitted))
+    parameters = replace(estimate.typical, coefficients=_coefficients(design, coefficients or {}, fitted))
     model, parameters = _with_parts(dataset, estimate.model, parameters, **parts)
     description = f"The estimates of a fit to {estimate.usage.subjects:,} subjects."
     description += f" The arms of {randomised} are randomised afresh." * bool(randomised)

@@ -112,7 +112,7 @@ def _ranked(axes: Axes, table: pd.DataFrame, estimate: Estimate, entry: int) -> 
 def _funnel(axes: Axes, table: pd.DataFrame, estimate: Estimate, entry: int) -> None:
     """The limits allow for real differences between centres by adding their variance (Spiegelhalter 2005)."""
     table = table.dropna(subset="raw")
-    between = as_normal(estimate.point, estimate.model.layout).effects.scale[entry, entry]
+    between = as_normal(estimate.typical, estimate.model.layout).effects.scale[entry, entry]
     if table.empty:
         return
     precision, usual, alarm = (

@@ -42,7 +42,7 @@ def variogram(timeline: Timeline, k: int, seed: int) -> pd.DataFrame:
         gaps = family.rough_predictor(np.log(y) if family.logged else y, trials) - curve
         return mean(np.square(gaps[second] - gaps[first]) / 2)
 
-    cohorts = (draw_outcomes(panel, estimate.model, estimate.point, rng) for _ in range(_COHORTS))
+    cohorts = (draw_outcomes(panel, estimate.model, estimate.typical, rng) for _ in range(_COHORTS))
     drawn = [halves(as_recorded(panel, y)[0][k, rows]) for y in cohorts]
     band = {"fitted": np.mean(drawn, axis=0), "lower": np.min(drawn, axis=0), "upper": np.max(drawn, axis=0)}
     return pd.DataFrame({"lag": mean(lags), "observed": halves(panel.y[k, rows]), **band})

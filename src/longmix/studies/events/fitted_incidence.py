@@ -20,7 +20,7 @@ def fitted_incidence(estimate: Estimate, subjects: Ints, end: float) -> tuple[Fl
 
     It is built as Kaplan-Meier's is, from the hazard among those who have entered and are still event-free.
     """
-    point, known, rng = estimate.point, estimate.data.follow_up, np.random.default_rng(0)
+    point, known, rng = estimate.typical, estimate.data.follow_up, np.random.default_rng(0)
     whole = replace(point, coefficients=np.nan_to_num(estimate.aliasing.expand(point.coefficients)))
     own = tuple(thetas(point.arrays, len(estimate.design.events)))
     events, times = EventTimes(estimate.design, whole, own, known, np.empty(0)), end * EDGES

@@ -132,7 +132,7 @@ class Pilot:
             gone = Attendance.of(estimate, 0, None, None, time, None if stepped else visits).gone
             staying = 1 - gone.mean(axis=0)
         model, parameters = overridden(
-            design, estimate.model, estimate.point, effects=protocol.effects, residuals=protocol.residuals
+            design, estimate.model, estimate.typical, effects=protocol.effects, residuals=protocol.residuals
         )
         engine = (
             {} if estimate.sampled else {k: v for k, v in estimate.engine_options.items() if v is not None}
