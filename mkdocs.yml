@@ -68,6 +68,7 @@ nav:
   - A skewed marker:
       - skewed.md
       - sampling.md
+      - With events, limits and centres: joining.md
       - priors.md
       - Unequal spread: spread.md
       - detection.md
