@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields, replace
 
 import numpy as np
 import pytest
-from likelihood.marginal import hard
+from likelihood.marginal import hard, hard_further
 from likelihood.marginal.oracle import cohort, joint
 from scipy.linalg import eigvalsh
 
@@ -55,3 +55,13 @@ def test_with_few_subjects_the_first_curvature_has_the_coefficients_information(
 @pytest.mark.filterwarnings("ignore::longmix.LongmixWarning")
 def test_another_outcome_can_draw_a_binary_one_to_separation():
     assert hard.attempt(800_224, restarts=0)[0] == "rightly refused"
+
+
+@pytest.mark.filterwarnings("ignore::longmix.LongmixWarning")
+def test_a_boundary_that_the_cheap_rule_hides_is_found():
+    """Every pilot ends at a correlation of 0.9. Restarts under a finer rule find a higher maximum at 1."""
+    formula, data, options, _ = hard_further.case(3_300_062)
+    estimate = longmix.fit(formula, data, **options).estimate
+    scale = estimate.point.effects.scale
+    assert scale[0, 1] / np.sqrt(scale[0, 0] * scale[1, 1]) > 0.999
+    assert hard.best_gain(estimate.solution, restarts=3) < 0.01

@@ -10,7 +10,7 @@ from longmix.likelihood import parameterise
 from longmix.likelihood.marginal.accuracy import SETTLED, settle, under
 from longmix.likelihood.marginal.boundaries import separated_by_effects, without_noise
 from longmix.likelihood.marginal.deviance import Coordinates, Deviance
-from longmix.likelihood.marginal.optimise import Iterate, approach, begin, verify
+from longmix.likelihood.marginal.optimise import Iterate, approach, begin, positive, verify
 from longmix.likelihood.marginal.starts import Starts
 from longmix.likelihood.marginal.zeros import released, unbounded_zeros
 from longmix.likelihood.multistart import REGULAR_SUBJECTS, distinct, is_well_informed, multistart
@@ -43,6 +43,8 @@ class Search:
         found = [own for own in found if not any(own is pilot for pilot in self._stalled)]
         for pilot in sorted(self._stalled, key=lambda own: own.value):
             found = distinct([*found, self._end_of(pilot, found)])
+        if not self.stated and len(self.deviance.quadrature.rules) > 1 and found[0].converged:
+            found = distinct([*found, *_of_lower_rank(found[0], self.layout)])
         return found
 
     @property
@@ -107,6 +109,23 @@ class Search:
             else 1.0
         )
         return is_well_informed(observed, share * _expected_hessian(first), self.deviance.n_subjects)
+
+
+def _of_lower_rank(best: Iterate, layout: Layout) -> Iterator[Iterate]:
+    """Any higher optimum on a boundary that lies within a standard error.
+
+    A ridge so flat can have two, and the cheap rule's error then leads every pilot to the same one.
+    """
+    coordinates, covariance = best.state.coordinates, 2 * np.linalg.inv(positive(best.hessian))
+    null = parameterise.null_columns(coordinates.point, best.scale[len(coordinates.coefficients) :])
+    for j, (row, column) in enumerate(coordinates.point.free.tolist(), len(coordinates.coefficients)):
+        pivot = coordinates.point.factor[row, column]
+        if row == column < layout.n_effects and not null[column] and pivot**2 < covariance[j, j]:
+            near = coordinates.moved(-0.99 * pivot * covariance[j] / covariance[j, j])
+            if math.isfinite((state := best.deviance.at(near, best.state)).deviance):
+                pilot = approach(begin(best.deviance, state), 1e-4)
+                if pilot.value < best.value - _SAME_PILOT / 2 and (end := conclude(pilot, layout)).converged:
+                    yield end
 
 
 def _is_same(one: Iterate, other: Iterate, tolerance: float) -> bool:
