@@ -106,7 +106,7 @@ class Reference:
 
     def gain(self, state: Evaluation) -> float:
         """In deviance, by Newton's step."""
-        return float(np.square(self._whiten @ state.gradient).sum()) / 4
+        return float(np.square(self._units[1:, 1:] @ state.gradient).sum()) / 4
 
     def error(self, state: Evaluation) -> float:
         """The subjects' errors added up or, where they happen to cancel, added as if they were independent."""
