@@ -78,12 +78,6 @@ def test_competing_hazards_with_loadings_and_late_entry():
     )
     for i, one in enumerate(data.groupby("id").first().itertuples()):
         first, growth = baseline + gamma * one.arm + alpha * level, alpha * slope
-        until_exit, until_entry = (
-            (np.exp(first) * np.expm1(growth * end) / growth).sum(axis=0) for end in (one.exit, one.entry)
-        )
+        until_exit = (np.exp(first) * np.expm1(growth * one.exit) / growth).sum(axis=0)
         at_exit = np.array([one.cause == "death", one.cause == "graft"]) @ (first + growth * one.exit)
         np.testing.assert_allclose(log_density(observations.of(i), b), at_exit - until_exit, rtol=1e-7)
-        if one.entry:
-            np.testing.assert_allclose(log_density(observations.before_entry(i), b), -until_entry, rtol=1e-7)
-        else:
-            assert observations.before_entry(i) is None

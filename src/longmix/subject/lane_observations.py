@@ -58,12 +58,6 @@ class Observations:
                 runs.append(self._outcome(k, rows, lanes))
         return _joined(runs)
 
-    def before_entry(self, subject: int, lanes: Lanes = slice(None)) -> LaneTerms | None:
-        """That they had no event until they entered, which must be their second span. None if that was at time 0."""
-        if self._survival is None or not self._survival.entry[subject]:
-            return None
-        return _joined(self._hazards(len(self._survival.cause) + subject, lanes))
-
     def _outcome(self, k: int, rows: Ints, lanes: Lanes) -> _Run:
         panel, family = self._panel, self._panel.families[k]
         y, columns, trials = panel.y[k, rows, None], panel.x[:, rows].T, panel.trials_of(k, rows)
