@@ -65,10 +65,15 @@ def models(cohort, data, draws):
 def graft_models(data, run):
     """The visits stop at year 7, so follow-up is censored a year later."""
     data = data.assign(exit=data.fuyears.clip(upper=8), failure=data.failure * (data.fuyears <= 8))
-    formula = "gfr ~ t + age + sex + (1 + t | id) + ou(t | id)"
+    line = "gfr ~ t + age + sex + (1 + t | id)"
+    formula = f"{line} + ou(t | id)"
     joint = {"event": "Surv(exit, failure) ~ age + value(gfr)", "time": "t"}
     yield "normal, no event", longmix.fit(formula, data)
-    yield "normal", longmix.fit(formula, data, **joint)
+    yield "normal, no process", longmix.fit(line, data, **joint)
+    try:
+        yield "normal", longmix.fit(formula, data, **joint)
+    except longmix.ModelError as refusal:
+        print(f"\nnormal: {refusal}")
     if run["draws"]:
         yield "skew-t", longmix.sample(formula, data, **joint, **run)
 
