@@ -144,6 +144,10 @@ def starting_points(
         factor = axes * _USUAL * excess ** rng.uniform(0, 1.3, n) @ rng.standard_normal((n, rank))
         shrunk = np.where(quiet, 0.1, 1.0)
         yield start(factor / np.sqrt(rank), noise * np.outer(shrunk, shrunk), absorbed)
+        if parameterisation.scaled and number > 2:  # the best loadings need not follow any one outcome
+            sds = _USUAL * np.exp(rng.uniform(-1, 0.5, len(parameterisation.block) - n_outcomes))
+            covariance = np.diag(np.append(sds**2, (noise + between / 2).diagonal()))
+            yield parameterise.locate(parameterisation, covariance, rng.standard_normal(n_outcomes))
 
 
 def _root(covariance: Floats) -> Floats:

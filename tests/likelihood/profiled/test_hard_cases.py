@@ -16,6 +16,11 @@ def test_a_hard_case_reaches_the_best_known_maximum(seed):
     assert not verdict(case, Oracle(case).best_loglik() if case.identifiable else None).startswith("WRONG")
 
 
+def test_loadings_that_follow_no_outcome_are_found():
+    case = any_hard_case(3_100_038)
+    assert not verdict(case, Oracle(case).best_loglik()).startswith("WRONG")
+
+
 SEVERAL_OUTCOMES = [(798, 500), (1195, 150), (1278, 150), (1451, 150), (1475, 150), (11511, 500)]
 ONE_OUTCOME_WITH_FEW_VISITS = [(10914, 500), (61233, 500), (135753, 500), (191108, 500)]
 
