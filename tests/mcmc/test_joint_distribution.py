@@ -131,6 +131,10 @@ MODELS = {
         *("t", "skew-t", "subject", {"sigma": "~ t", "weights": "n", "structure": "scaled"}),
     ),
     "by group": ("a ~ arm + (1 | gr(id, by = arm)) + ou(time | arm / id)", *SKEW_T, "subject", {}),
+    "one process by group": (
+        ["a ~ 1 + (1 | id) + ou(time | id)", "b ~ 1 + (1 | id) + brownian(time | arm / id)"],
+        *("normal", "normal", "visit", {}),
+    ),
     "weights": (ONE, *SKEW_T, "subject", {"weights": "n"}),
     # Centres
     "centres": ("a ~ arm + t + (1 + t | id) + (1 + t | centre)", *SKEW_T, "visit", {"priors": SHARP}),

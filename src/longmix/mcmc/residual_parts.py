@@ -47,28 +47,33 @@ def new_spreads(target: TargetDistribution, values: Floats, inverse_sd: Floats) 
 
 
 def new_processes(target: TargetDistribution, values: Floats, inverse_sd: Floats) -> Processes:
-    gaps, first = _gaps(target)
+    """Where the groups hold copies of one value, each step moves them all, and only the first has a prior."""
+    (gaps, first), processes = _gaps(target), target.model.layout.residuals.processes
+    same = np.equal.outer(*[target.layout.pieces["processes"]] * 2)
+    groups = len(values) // sum(len(process.names) for process in processes)
     states: list[tuple[int, int, int]] = []
-    unit, directions, place, each = [], [], 0, np.eye(len(values) + target.order.n_normal)
-    for process in target.model.layout.residuals.processes:
-        groups, stationary = max(len(process.groups), 1), process.kind.stationary
+    unit, directions, place, each = [], [], 0, block_diag(same, np.eye(target.order.n_normal))
+    for process in processes:
+        stationary = process.kind.stationary
         for a, step in enumerate(process.kind.steps(gaps, first, 1.0)):
             outcome = -1 if a else _normal(target).index(process.outcome)
             states.append((place, place + groups if stationary else -1, outcome))
             unit.append(np.broadcast_arrays(step.decay, step.drift, step.shock, step.cross, gaps)[:4])
-        for j in range(place, place + groups):
+        for j in range(place, place + max(len(process.groups), 1)):
             # Close visits tell the variance times the rate far better than either.
             directions += [each[j] - each[j + groups], each[j + groups]] if stationary else [each[j]]
         place += groups * len(process.names)
     directions += list(each[len(values) :])
     variance, rate, outcomes = np.array(states, dtype=np.int64).T.copy()
     priors = target.priors_of("processes")
+    prior = np.array(
+        [(1, *p.values) if p.name == "half-t" else (0, -p.values[0], p.values[1]) for p in priors],
+        dtype=float,
+    )
+    prior[np.tril(same, -1).any(axis=1)] = 0.0, 0.0, np.inf
     return Processes(
         values=values,
-        prior=np.array(
-            [(1, *p.values) if p.name == "half-t" else (0, -p.values[0], p.values[1]) for p in priors],
-            dtype=float,
-        ),
+        prior=prior,
         variance=variance,
         rate=rate,
         outcome=outcomes,

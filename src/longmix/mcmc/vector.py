@@ -72,14 +72,16 @@ def _pieces(
         found["residual_skew"] = places["residual_skew"][normal]
     if "residual_df" in places:
         found["residual_df"] = places["residual_df"]
+    processes, spreads = layout.residuals.processes, sorted(layout.residuals.spreads, key=lambda s: s.outcome)
+    groups = max([1, *(len(own.groups) for own in processes)])  # a process with none has a copy for each
     named = {
-        "processes": [name for process in layout.residuals.processes for name in process.names],
-        "spreads": [spread.names[0] for spread in sorted(layout.residuals.spreads, key=lambda s: s.outcome)],
+        "processes": [np.resize(places[name], groups) for own in processes for name in own.names],
+        "spreads": [places[own.names[0]] for own in spreads],
     }
     of_terms = _of_terms(model, blocks, order, places)
     return found | {
         "centre_scale": places["effect_scale"][np.ix_(centre, centre)],
-        **{piece: np.concatenate([_NONE, *map(places.__getitem__, names)]) for piece, names in named.items()},
+        **{piece: np.concatenate([_NONE, *own]) for piece, own in named.items()},
         "terms": np.concatenate([_NONE, *of_terms]),
         "centre_effects": np.full((len(centre), n_centres), -1),
         "log_density": np.full(int(bool(of_terms)), -1),
