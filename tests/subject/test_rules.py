@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import integrate, special, stats
 
-from longmix.subject.rules import TRAPEZOID, ladder
+from longmix.subject.rules import TRAPEZOID, Quadrature, ladder
 
 
 @pytest.mark.parametrize("dimensions", [1, 2, 4, 6, 12])
@@ -31,3 +31,12 @@ def test_a_rule_whose_spacing_resolves_a_step_integrates_it(dimensions, directio
 
         exact = integrate.quad(lambda x: step(x) * stats.norm.pdf(x), -9, 9, points=[place])[0]
         assert step(direction @ nodes) @ np.exp(logs) == pytest.approx(exact, abs=1e-3)
+
+
+@pytest.mark.parametrize("dimensions", [2, 3, 4])
+def test_a_default_grid_without_its_corners_keeps_the_normal_moments(dimensions):
+    rules = ladder(dimensions)
+    nodes, logs = Quadrature(rules, np.zeros(1, int), [[0]], guided=True).nodes(4)
+    assert len(logs) < rules[4].size
+    moments = [nodes[0] ** 0, nodes[0], nodes[0] ** 2, nodes[0] ** 4, nodes[0] ** 2 * nodes[1] ** 2]
+    assert np.exp(logs) @ np.transpose(moments) == pytest.approx([1, 0, 1, 3, 1], abs=2e-4)

@@ -276,7 +276,7 @@ class Laplace:
         for level in self._levels:
             chosen, (nodes, weights) = (
                 (levels == level).repeat(apart).nonzero()[0],
-                quadrature.rules[level].nodes(),
+                quadrature.nodes(level),
             )
             correct(logs, self._slopes, chosen, *shared, nodes, quadrature.axes, weights)
         self.loglik += logs.reshape(-1, apart).sum(axis=1)

@@ -95,6 +95,11 @@ class Quadrature:
     def finest(self) -> Rule:
         return self.rules[self.levels.max()]
 
+    def nodes(self, level: int) -> tuple[Floats, Floats]:
+        """As a rule's. A grid that the user stated is whole, so that other software can match it."""
+        rule = self.rules[level]
+        return _trimmed(rule) if self.guided and rule.kind == GAUSS_HERMITE else rule.nodes()
+
     def scattered(self, subjects: slice) -> Bools:
         """Which of them have no grid."""
         return np.array([not rule.grid for rule in self.rules])[self.levels[subjects]]
@@ -141,9 +146,21 @@ def _nodes(rule: Rule) -> tuple[Floats, Floats]:
     axis = _trapezoid if rule.kind == TRAPEZOID else _gauss_hermite
     points, logs = axis(rule.points)
     index = np.indices((rule.points,) * rule.dimensions).reshape(rule.dimensions, -1)
-    padding = -rule.size % 8  # whole vectors of the processor
-    logs = logs[index].sum(axis=0)
-    return np.pad(points[index], ((0, 0), (0, padding))), np.pad(logs, (0, padding), constant_values=-1e300)
+    return _padded(points[index], logs[index].sum(axis=0))
+
+
+@cache
+def _trimmed(rule: Rule) -> tuple[Floats, Floats]:
+    """Without the far corners, which together weigh far less than the last node along an axis."""
+    nodes, logs = rule.nodes()
+    rising, spare = np.sort(logs), min(math.exp(_gauss_hermite(rule.points)[1].min()) / 10, 1e-6)
+    kept = logs > rising[np.exp(rising).cumsum().searchsorted(spare)] - 1e-9
+    return _padded(nodes.compress(kept, axis=1), special.log_softmax(logs[kept]))
+
+
+def _padded(nodes: Floats, logs: Floats) -> tuple[Floats, Floats]:
+    padding = -len(logs) % 8  # whole vectors of the processor
+    return np.pad(nodes, ((0, 0), (0, padding))), np.pad(logs, (0, padding), constant_values=-1e300)
 
 
 def _gauss_hermite(order: int) -> tuple[Floats, Floats]:

@@ -154,7 +154,8 @@ def test_advice_suits_a_joint_model():
     for own in (joint(), wandering):
         advice = Advice(own.estimate, 0, "t")
         said = [advice.for_correlation(), advice.for_correlation(False), advice.for_shape("effects", False)]
-        assert not re.search("robust|sample|brownian|ibm", " ".join([*said, advice.for_dispersion()]))
+        assert not re.search("robust|brownian|ibm", " ".join([*said, advice.for_dispersion()]))
+        assert "longmix.sample" in said[2]
 
 
 def test_a_patient_with_no_visit_yet_has_the_populations_risk(fit):
