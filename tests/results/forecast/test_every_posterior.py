@@ -11,7 +11,7 @@ from latent_oracle import gamma_weights, mean_of_half, prior_effects, values_giv
 from scipy import special, stats
 
 from longmix.fitting.prepare import prepare
-from longmix.model.parameters import Level
+from longmix.model.parameters import Level, Parameters
 from longmix.model.specification import Specification
 
 pytestmark = pytest.mark.filterwarnings("ignore::longmix.LongmixWarning")
@@ -111,6 +111,22 @@ def test_other_families(family, column):
         assert found["mean"].item() == pytest.approx(measured.mean(), abs=0.005)
     else:  # the exponential of a t has no mean
         assert np.isnan(found["mean"].item())
+
+
+@pytest.mark.parametrize("family", ["poisson", "ordinal"])
+def test_a_skew_of_doubtful_sign_counts_in_the_populations_mean(family):
+    problem = prepare(Specification.of("count ~ 1 + (1 | id)", family=family), visits())
+    problem, sign = with_distributions(problem, "skew-normal"), np.resize([1.0, -1.0], (2, 50, 1))
+    values = {"coefficients": 1.5, "effect_scale": 0.2, "effect_skew": sign, "gaps_0": 0.0}
+    drawn = [np.zeros((2, 50, *block.shape)) + values[block.name] for block in problem.blocks]
+    posterior = posterior_of(problem, Parameters.from_blocks(problem.model, problem.blocks, drawn))
+    rng, found = np.random.default_rng(1), posterior.predict(ROW)
+    skewed = (np.abs(rng.normal(size=N)) - np.sqrt(2 / np.pi)) * np.resize(sign, N)
+    eta = 1.5 + skewed + np.sqrt(0.2) * rng.normal(size=N)
+    if family == "poisson":
+        assert found["mean"].item() == pytest.approx(np.exp(eta).mean(), rel=0.015)
+    else:
+        assert found["p_0"].item() == pytest.approx(special.expit(-eta).mean(), abs=0.002)
 
 
 def test_an_ordinal_outcome():

@@ -183,7 +183,7 @@ def _of_curve(request: _Request, _: None, targets: Targets, rows: Ints) -> Colum
 
 def _of_family(request: _Request, forecaster: Forecaster | None, targets: Targets, rows: Ints) -> Columns:
     """The chance of an extra zero; or of each level, and so of passing a limit. No forecaster means the population."""
-    model, point = request.shared.estimate.model, request.shared.estimate.point
+    model, point = request.shared.estimate.model, request.shared.estimate.typical
     family = model.families[targets.outcome]
     if not isinstance(family, Ordinal):
         return {"extra_zero": targets.dispersion(point).share * np.ones(len(rows))} if family.inflated else {}
@@ -202,7 +202,7 @@ def _centres(estimate: Estimate, targets: Targets, trials: Floats | float) -> Co
     curve = trials * family.expected(
         targets.at_zero(estimate.point.coefficients), targets.dispersion(estimate.point)
     )
-    columns = {"estimate": curve, "mean": trials * population_mean(estimate.model, estimate.point, targets)}
+    columns = {"estimate": curve, "mean": trials * population_mean(estimate.model, estimate.typical, targets)}
     return columns | ({"geometric_mean": curve} if family.logged else {})
 
 
