@@ -148,6 +148,10 @@ def test_a_saved_posterior_gives_the_same_answers(name, tmp_path):
         pd.testing.assert_frame_equal(getattr(whole, table), getattr(posterior, table))
     past = kind.data[kind.data["id"] == 0].assign(id=1000)
     asked = {"new_rows": past.assign(t=5.0).head(1), "history": past, "draws": 200}
+    if name == "centres":  # a known centre's own mix of patients is withheld, as in a fit's file
+        pd.testing.assert_frame_equal(whole.predict(**asked), posterior.predict(**asked))
+        pd.testing.assert_frame_equal(bare.predict(**asked), posterior.predict(**asked), rtol=0.02, atol=0.02)
+        asked |= {key: asked[key].assign(centre="new") for key in ("new_rows", "history")}
     pd.testing.assert_frame_equal(bare.predict(**asked), posterior.predict(**asked))
     rejoined = longmix.load(tmp_path / "bare.longmix", kind.data, events=kind.options.get("events"))
     for table in ("subject_effects", *kind.tables):
@@ -219,10 +223,32 @@ def test_a_file_and_a_report_withhold_a_small_centre(tmp_path):
     posterior.save(tmp_path / "model.longmix")
     kept, every = longmix.load(tmp_path / "model.longmix").centre_effects, posterior.centre_effects
     assert "tiny" not in set(kept["centre"]) and 1 < len(kept) < len(every)
-    pd.testing.assert_frame_equal(kept, every[every["centre"].isin(kept["centre"])].reset_index(drop=True))
+    same = every[every["centre"].isin(kept["centre"])].reset_index(drop=True)
+    pd.testing.assert_frame_equal(*(own.loc[:, :"estimate"] for own in (kept, same)))
+    np.testing.assert_allclose(kept["se"], same["se"], rtol=0.03)
     assert "tiny" not in posterior.report(tmp_path / "report.html").read_text(encoding="utf-8")
     assert "run again" in str(longmix.load(tmp_path / "model.longmix", VISITS).summary())
     assert posterior.weights.query("level == 'centres'")["centre"].sort_values().tolist() == sorted(CENTRES)
+
+
+def test_a_file_does_not_count_a_rare_trait_in_each_centre(tmp_path):
+    rng, subject, carriers = np.random.default_rng(1), np.arange(60).repeat(5), [0, 13, 14, 30, 43, 50]
+    y = 2 * rng.normal(size=10)[subject // 6] + rng.normal(size=60)[subject] + rng.normal(size=300)
+    data = pd.DataFrame(
+        {"id": subject, "centre": subject // 6, "rare": 1 * np.isin(subject, carriers), "y": y}
+    )
+    options = BRIEF | {"draws": 2000, "residuals": "normal"}
+    posterior = longmix.sample("y ~ rare + (1 | centre) + (1 | id)", data, **options)
+    posterior.save(path := tmp_path / "model.longmix")
+
+    def counted(result):
+        drawn = result.estimate.pooled
+        x = np.column_stack([np.ones(4000), drawn.coefficients])
+        return -6 * np.linalg.lstsq(x, drawn.others["centre_effects"][..., 0])[0][-1]
+
+    assert counted(posterior).round().tolist() == [1, 0, 2, 0, 0, 1, 0, 1, 1, 0]
+    np.testing.assert_allclose(counted(longmix.load(path)), 0.6, atol=0.1)
+    np.testing.assert_allclose(counted(longmix.load(path, data)), counted(posterior))
 
 
 def test_a_term_of_a_hazard_that_few_subjects_have_is_not_saved(tmp_path):

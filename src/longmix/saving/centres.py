@@ -6,8 +6,8 @@ import numpy as np
 
 from longmix.model.panel import Panel
 from longmix.model.parameters import Parameters
-from longmix.numerics.arrays import Bools, Ints
-from longmix.results.centres import KnownCentres
+from longmix.numerics.arrays import Bools, Floats, Ints
+from longmix.results.centres import KnownCentres, require_centres
 from longmix.results.estimate import Problem
 from longmix.saving.archive import Archive, Arrays, require
 from longmix.saving.disclosure import FEW, determined
@@ -18,17 +18,9 @@ def shareable(problem: Problem) -> KnownCentres | None:
     """Without the centres that few subjects determine, and without any centre's own mix of patients."""
     if (known := problem.known_centres) is None or problem.dataset is None:
         return known
-    evidence, panel, layout = known.whole, problem.panel, problem.model.layout
-    own = [
-        columns[layout.of_centre[list(entries)]]
-        for columns, entries in zip(panel.random, layout.coordinates, strict=True)
-    ]
-    rows = np.split(
-        np.argsort(centre := panel.centre_of_subject[panel.subject_of_row], kind="stable"),
-        np.bincount(centre, minlength=len(known.names)).cumsum()[:-1],
-    )
+    evidence, panel = known.whole, problem.panel
+    (own, rows, exact), centre = _parts(problem), panel.centre_of_subject[panel.subject_of_row]
     # The slope is the information times the centre's own regression of X on its random columns.
-    exact = [_within_span(panel, *columns, rows) for columns in zip(panel.fixed, own, strict=True)]
     pooled = np.linalg.pinv(evidence.information.sum(axis=0)) @ evidence.slope.sum(axis=0)
     slope = np.where(np.concatenate(exact), evidence.slope, evidence.information @ pooled)
     blurred = Evidence.of(evidence.entries, evidence.at, evidence.information, evidence.pull(), slope)
@@ -44,6 +36,22 @@ def shareable(problem: Problem) -> KnownCentres | None:
         if left and (fewer := solvable(more := hidden | (np.arange(len(hidden)) == other))) < left:
             hidden, left = more, fewer
     return replace(known, whole=blurred).chosen(np.flatnonzero(~hidden & (known.sizes > 0) & (left == 0)))
+
+
+def without_mix(problem: Problem, coefficients: Floats, effects: Floats) -> Floats:
+    """Draws of the centres' effects, as if each had the whole cohort's mix of patients.
+
+    An effect falls as a coefficient rises by the centre's mean of that column, which would count a rare trait there.
+    """
+    panel, exact = problem.panel, _parts(problem)[2]
+    drawn, of_patients = np.concatenate(coefficients), ~np.concatenate(exact)
+    drawn = drawn - drawn.mean(axis=0)
+    for k, (kept, span) in enumerate(zip(exact, panel.coefficient_slices, strict=True)):
+        x, own = panel.x[panel.fixed[k]][:, panel.observed[k]].T, drawn[:, span]
+        own[:, kept] += own[:, ~kept] @ np.linalg.lstsq(x[:, kept], x[:, ~kept])[0].T
+    drawn /= np.linalg.norm(drawn, axis=0).clip(1e-300)
+    slopes = np.linalg.lstsq(drawn, effects.reshape(len(drawn), -1))[0]
+    return effects - (drawn[:, of_patients] @ slopes[of_patients]).reshape(effects.shape)
 
 
 def centre_arrays(known: KnownCentres) -> Arrays:
@@ -63,6 +71,20 @@ def read_centres(names: np.ndarray, archive: Archive, problem: Problem, point: P
         "its centres are inconsistent",
     )
     return KnownCentres(names, sizes, evidence)
+
+
+def _parts(problem: Problem) -> tuple[list[Ints], list[Ints], list[Bools]]:
+    """Each outcome's random columns of centres, each centre's rows, and which fixed columns follow from those."""
+    panel, layout = problem.panel, problem.model.layout
+    own = [
+        columns[layout.of_centre[list(entries)]]
+        for columns, entries in zip(panel.random, layout.coordinates, strict=True)
+    ]
+    rows = np.split(
+        np.argsort(centre := panel.centre_of_subject[panel.subject_of_row], kind="stable"),
+        np.bincount(centre, minlength=len(require_centres(problem).names)).cumsum()[:-1],
+    )
+    return own, rows, [_within_span(panel, *columns, rows) for columns in zip(panel.fixed, own, strict=True)]
 
 
 def _within_span(panel: Panel, fixed: Ints, random: Ints, rows: list[Ints]) -> Bools:

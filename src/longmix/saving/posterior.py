@@ -17,13 +17,13 @@ from longmix.results.centres import CENTRE_EFFECTS
 from longmix.results.estimate import Problem
 from longmix.results.posterior import LatentSummaries, Outliers, PosteriorEstimate, distribution_options
 from longmix.saving.archive import LARGEST, Archive, Arrays, Number, require
-from longmix.saving.centres import centre_arrays, read_centres, shareable
+from longmix.saving.centres import centre_arrays, read_centres, shareable, without_mix
 from longmix.saving.patients import id_array, plain_ids
 from longmix.saving.problem import parameter_arrays, read_parameters
 
 _CENTRES = f"draws/{CENTRE_EFFECTS}"
 _SAMPLED_AGAIN = (
-    "The saved file withholds the effects of small centres, so the chains were run again on these rows."
+    "The saved file withholds part of the centres' effects, so the chains were run again on these rows."
 )
 
 
@@ -46,6 +46,8 @@ def write_posterior(estimate: PosteriorEstimate, include_data: bool) -> tuple[Sa
     arrays = parameter_arrays("draws", estimate.draws.parameters, estimate)
     if centres is not None and every is not None:
         drawn = estimate.draws.parameters.others[CENTRE_EFFECTS]
+        if not include_data and estimate.dataset is not None:
+            drawn = without_mix(estimate, estimate.draws.parameters.coefficients, drawn)
         arrays |= centre_arrays(centres) | {_CENTRES: drawn[:, :, every.find(centres.names)]}
     arrays["checks/shape"] = predictive.predictive_checks(estimate)[predictive.COLUMNS].to_numpy()
     latents = estimate.draws.latents if include_data else None
@@ -79,13 +81,13 @@ def read_posterior(
 
 
 def _with_centres(estimate: PosteriorEstimate, saved: SavedPosterior, archive: Archive) -> PosteriorEstimate:
-    """With its rows, an estimate has the effects of every centre. If the file withholds some, it is sampled again."""
+    """With its rows, an estimate has every centre's effects as drawn. A file has those only beside the rows."""
     known = read_centres(id_array(saved.centres or []), archive, estimate, estimate.point)
     shape = (saved.run.chains, saved.run.draws, len(known.names), len(known.whole.entries))
     effects, draws = archive.numbers(_CENTRES, *shape), estimate.draws
     if estimate.dataset is not None:
         places = known.find(estimate.data.centres)
-        if (places[estimate.panel.centre_of_subject] < 0).any():
+        if "patients/starts" not in archive or (places[estimate.panel.centre_of_subject] < 0).any():
             again = _sample_again(saved.run, Problem(**estimate.parts()))
             return replace(
                 estimate,
