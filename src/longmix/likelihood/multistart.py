@@ -125,19 +125,23 @@ def starting_points(
     variances, axes = np.linalg.eigh(own * own_fits[:n, :n])
     excess = np.sqrt(np.maximum(variances, 1e-6)) / _USUAL  # of the own fits' SDs, along their axes
 
-    def start(factor: Floats, residuals: Floats, absorbed: Bools) -> Point:
+    def start(factor: Floats, residuals: Floats, absorbed: Bools, leader: int | None = None) -> Point:
         """The residuals of `absorbed` outcomes take over their differences between subjects."""
         observed, factor = np.zeros(pooled.shape), factor * np.where(absorbed[outcome, None], 0.03, 1.0)
         observed[:n, :n] = factor @ factor.T
         observed[n:, n:] = residuals + between * np.outer(absorbed, absorbed)
-        return _constrained(parameterisation, observed, loadings, leaders[rng.integers(len(leaders))])
+        leader = leaders[rng.integers(len(leaders))] if leader is None else leader
+        return _constrained(parameterisation, observed, loadings, leader)
 
     usual, noise, none = _root(pooled[:n, :n]), pooled[n:, n:], np.zeros(n_outcomes, bool)
-    yield start(_root(own_fits[:n, :n]) * max(excess.max(), 1) ** 0.3, own_fits[n:, n:], none)
+    enlarged, (first, *others) = _root(own_fits[:n, :n]) * max(excess.max(), 1) ** 0.3, leaders
+    yield start(enlarged, own_fits[n:, n:], none, first)
     yield start(usual, noise, ~none)
     if (later := np.diff(outcome, prepend=-1) == 0).any():  # all but each outcome's first effect
         yield start(usual * np.where(later, 1e-3, 1.0)[:, None], noise, none)
     yield start(axes * _USUAL * excess**0.5, noise, none)
+    for leader in others:
+        yield start(enlarged, own_fits[n:, n:], none, leader)
     for number in count():
         absorbed, quiet = rng.random((2, n_outcomes)) < rng.random((2, 1)) * (number > 2)
         rank = rng.integers(1, n + 1) if number > 2 else max(n // 2, 1)

@@ -16,8 +16,10 @@ def test_a_hard_case_reaches_the_best_known_maximum(seed):
     assert not verdict(case, Oracle(case).best_loglik() if case.identifiable else None).startswith("WRONG")
 
 
-def test_loadings_that_follow_no_outcome_are_found():
-    case = any_hard_case(3_100_038)
+@pytest.mark.parametrize("seed", [3_100_038, 3_100_125])
+def test_common_effects_that_the_moments_do_not_suggest_are_found(seed):
+    """In the first, the loadings follow no outcome. In the second, one outcome's slopes vary vastly."""
+    case = any_hard_case(seed)
     assert not verdict(case, Oracle(case).best_loglik()).startswith("WRONG")
 
 

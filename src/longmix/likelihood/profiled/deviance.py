@@ -22,6 +22,7 @@ from longmix.subject.crossproducts import assemble_totals
 from longmix.subject.update import Subjects, explained
 
 _ROUNDING = 1e-12  # above the relative error of a long sum of like cross-products
+_DOUBTFUL = 0.01  # of the misfit
 
 
 class Derivatives(NamedTuple):
@@ -84,9 +85,10 @@ class Deviance:
         misfit, root[-1, -1] = root[-1, -1] ** 2, 1.0
         restriction = 2 * sum(map(math.log, root.diagonal().tolist())) if self.reml else 0.0
         whiten = lapack.dtrtri(root)[0].T
-        # Rounding error can pass for a fit by vast coefficients. It is charged, so that no descent gains by it.
-        doubt = _ROUNDING * max(np.square(whiten[-1]).dot(total.diagonal()) - 4 * total[-1, -1], 0.0)
-        return State(point, log_det + misfit + restriction + doubt, spread, precision, whiten, misfit)
+        # Rounding error can pass for a fit by vast coefficients, so no descent may go where it could tell.
+        doubt = _ROUNDING * (np.square(whiten[-1]).dot(total.diagonal()) - 4 * total[-1, -1])
+        deviance = math.inf if doubt > _DOUBTFUL * misfit else log_det + misfit + restriction
+        return State(point, deviance, spread, precision, whiten, misfit)
 
     def move(self, state: State, step: Floats) -> State:
         return self.at(parameterise.move(self.parameterisation, state.point, step))
