@@ -30,11 +30,11 @@ def survivors(people, first_entry=0.0):
 
 
 def test_the_posterior_is_of_everyone_and_not_of_the_survivors():
-    """Far more are unseen than a chain first has room for."""
+    """Far more are unseen than a chain first has room for. With so many, it takes 50 sweeps to an effective draw."""
     data = survivors(600)
     fit, posterior = (
         longmix.fit(FORMULA, data, **EVENT),
-        longmix.sample(FORMULA, data, **EVENT, **RUN, draws=800),
+        longmix.sample(FORMULA, data, **EVENT, **RUN, draws=10_000),
     )
     se, point, drawn = (
         np.sqrt(fit.estimate.covariance.diagonal()[:2]),

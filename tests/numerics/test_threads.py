@@ -28,8 +28,8 @@ def test_a_large_fit_gives_the_same_numbers_on_any_number_of_threads(family, mon
 
 
 def test_a_fit_of_many_outcomes_is_shared_out_although_its_subjects_are_few(monkeypatch):
-    rng, subject = np.random.default_rng(1), np.repeat(np.arange(300), 5)
-    t, effects = rng.uniform(size=len(subject)), rng.normal(size=(2, 300, 6))[:, subject]
+    rng, subject = np.random.default_rng(1), np.repeat(np.arange(600), 5)
+    t, effects = rng.uniform(size=len(subject)), rng.normal(size=(2, 600, 6))[:, subject]
     y = effects[0] + 2 * effects[1] * t[:, None] + 0.3 * rng.normal(size=(len(t), 6))
     data, fits = pd.DataFrame(y, columns=list("abcdef")).assign(id=subject, t=t), []
     for threads in (1, 3):

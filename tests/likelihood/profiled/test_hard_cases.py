@@ -23,6 +23,12 @@ def test_common_effects_that_the_moments_do_not_suggest_are_found(seed):
     assert not verdict(case, Oracle(case).best_loglik()).startswith("WRONG")
 
 
+def test_a_small_variance_that_few_subjects_judge_is_found():
+    """The first optimum is well informed, but a few of the many subjects hold the slope's column."""
+    case = any_hard_case(3_100_467)
+    assert not verdict(case, Oracle(case).best_loglik()).startswith("WRONG")
+
+
 SEVERAL_OUTCOMES = [(798, 500), (1195, 150), (1278, 150), (1451, 150), (1475, 150), (11511, 500)]
 ONE_OUTCOME_WITH_FEW_VISITS = [(10914, 500), (61233, 500), (135753, 500), (191108, 500)]
 

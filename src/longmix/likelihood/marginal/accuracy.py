@@ -116,9 +116,10 @@ class Reference:
 
     def _errors(self, state: Evaluation) -> Floats:
         """(1 + coordinates, subjects)"""
-        return self._units @ np.vstack(
-            [state.logliks - self._state.logliks, state.scores - self._state.scores]
-        )
+        with np.errstate(invalid="ignore"):  # a rule that overflows has an infinite error
+            return self._units @ np.vstack(
+                [state.logliks - self._state.logliks, state.scores - self._state.scores]
+            )
 
 
 class _FinerRules(Reference):

@@ -167,6 +167,8 @@ class _Search:
         # Free loadings, and a covariance of less than full rank, bend the model in a way that the entries do not show.
         if not first.converged or first.null.any() or len(first.state.point.free_loadings):
             return False
+        if _rests_on_few(self.deviance):
+            return False
         _, expected, observed, _ = first.deviance.derivatives(first.state)
         return is_well_informed(observed, expected, first.deviance.n_subjects) and all(
             _reach(first, self.layout, own) < 10 for own in set(self.layout.coordinates)
@@ -193,9 +195,24 @@ class _Search:
 
 def _has_high_leverage(deviance: Deviance) -> bool:
     """Whether a subject has over three times the average share of a random column's squares: the usual rule."""
-    cells = deviance.subjects.cells
-    squares = np.add.reduceat(cells.products.diagonal(axis1=1, axis2=2), cells.starts[:-1])
+    squares = _squares(deviance)
     return bool((squares.max(axis=0) > 3 * squares.mean(axis=0)).any())
+
+
+def _rests_on_few(deviance: Deviance) -> bool:
+    """Whether a few of many subjects hold a random column's squares, by Kish's effective number.
+
+    They alone then judge a small variance, however well the rest inform a large one.
+    """
+    squares = _squares(deviance)
+    few = min(REGULAR_SUBJECTS, len(squares) / 4)
+    return bool((np.square(np.einsum("sc->c", squares)) < few * np.einsum("sc,sc->c", squares, squares)).any())
+
+
+def _squares(deviance: Deviance) -> Floats:
+    """(subjects, random columns)"""
+    cells = deviance.subjects.cells
+    return np.add.reduceat(cells.products.diagonal(axis1=1, axis2=2), cells.starts[:-1])
 
 
 def _has_weak_loadings(optimum: LocalOptimum) -> bool:
