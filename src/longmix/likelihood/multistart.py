@@ -200,3 +200,14 @@ def crossed(parameterisation: Parameterisation, best: Point, fresh: Point, numbe
     return parameterise.locate(
         parameterisation, factor @ factor.T, loadings if loadings.any() else best.loadings
     )
+
+
+def lower_rank(parameterisation: Parameterisation, best: Point, null: Bools) -> Point:
+    """The best point so far, with hardly any of its effects' weakest column. `null` are those that are zero already.
+
+    An optimum on the boundary can lie right beside an inner one, and yet draw no start from afar.
+    """
+    sizes = np.where(null, np.inf, np.linalg.norm(best.factor, axis=0))[: -len(best.loadings)]
+    factor = best.factor.copy()
+    factor[:, sizes.argmin()] *= 0.03
+    return parameterise.locate(parameterisation, factor @ factor.T, best.loadings)

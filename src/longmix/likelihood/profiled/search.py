@@ -16,6 +16,7 @@ from longmix.likelihood.multistart import (
     crossed,
     distinct,
     is_well_informed,
+    lower_rank,
     multistart,
     starting_points,
 )
@@ -37,7 +38,7 @@ from longmix.subject.update import condition
 
 FIRST_FLOOR, _LAST_FLOOR = 1e-6, 1e-10  # residual variances, as shares of an outcome's variance
 _AGREEMENT = 0.05
-_FIXED_STARTS = 7  # after these, every other start is a cross with the best optimum
+_FIXED_STARTS = 7  # after these, the best optimum has a part in every other start
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,8 +138,12 @@ class _Search:
             partial(starts.unweighted, free),
         )
         yield from islice(points, not layout.common, _FIXED_STARTS)
+        parameterisation, lowered = self.deviance.parameterisation, None
         for number, point in enumerate(points):
-            yield crossed(self.deviance.parameterisation, self.found[0].state.point, point, number)
+            if (best := self.found[0]) is not lowered:
+                yield lower_rank(parameterisation, best.state.point, best.null)
+                lowered = best
+            yield crossed(parameterisation, best.state.point, point, number)
             yield point
 
     def optimise(self, start: Point | State, known: Sequence[LocalOptimum]) -> LocalOptimum:
