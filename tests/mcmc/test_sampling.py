@@ -135,10 +135,18 @@ def test_units_and_origins_only_rescale_the_answer():
     assert moved.se[1] * 3e13 == pytest.approx(plain.se[1], rel=0.06)
 
 
+def test_a_cap_under_the_first_round_holds_and_is_saved(tmp_path):
+    posterior = sample("a ~ 1 + (1 | id)", cohort(10), **NORMAL, most_sweeps=50)
+    assert (posterior.estimate.draws.run.draws, posterior.converged) == (50, False)
+    posterior.save(tmp_path / "model")
+    assert longmix.load(tmp_path / "model").estimate.engine_options["most_sweeps"] == 50
+
+
 def test_a_capped_run_warns_and_thins_itself(monkeypatch):
-    monkeypatch.setattr(run, "MOST_SWEEPS", 20_000)
     monkeypatch.setattr(run, "progress", lambda draws, target: 0.9)
-    draws = sample("a ~ 1 + (1 | id)", cohort(10), **NORMAL, chains=2, target_ess=100).estimate.draws
+    draws = sample(
+        "a ~ 1 + (1 | id)", cohort(10), **NORMAL, chains=2, target_ess=100, most_sweeps=20_000
+    ).estimate.draws
     assert draws.run.capped
     assert draws.run.draws <= 4000 < 20_000 <= draws.run.draws * draws.run.thin < 20_100
     assert len(draws.latents.effects) <= 500
@@ -219,6 +227,8 @@ def test_outcomes_that_are_never_seen_together_converge():
         ({"draws": 10**9}, "draws must be a whole number from 10 to 250,000"),
         ({"warmup": -1}, "warmup must be"),
         ({"thin": True}, "thin must be"),
+        ({"most_sweeps": 99, "thin": 10}, "most_sweeps must be a whole number from 100 to"),
+        ({"most_sweeps": 500, "draws": 100}, "Give draws or most_sweeps, not both"),
         ({"seed": -3}, "seed must be"),
         ({"target_ess": float("nan")}, "target_ess must be"),
         ({"formula": "a ~ t + (1 | id)", "sigma": "power"}, "does not take sigma=.power."),

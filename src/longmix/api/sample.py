@@ -32,6 +32,7 @@ def sample(
     warmup: int | None = None,
     thin: int | None = None,
     target_ess: float = 400,
+    most_sweeps: int | None = None,
     seed: int | None = None,
     progress: bool = True,
     **model: Unpack[ModelOptions],
@@ -52,11 +53,13 @@ def sample(
     chains
         They run side by side on threads.
     draws
-        Kept per chain. None runs until the chains converge, or reach a cap.
+        Kept per chain. None runs until the chains converge, or reach `most_sweeps`.
     warmup, thin
         Sweeps to discard at the start of each chain, and sweeps per kept draw. None chooses.
     target_ess
         The bulk and tail effective sample size that every parameter needs, to count as converged.
+    most_sweeps
+        Per chain, after warm-up: where chains that have not converged stop, with a warning. None is 200,000.
     seed
         The same seed gives the same draws on any number of threads.
     progress
@@ -77,6 +80,7 @@ def sample(
         warmup=warmup,
         thin=thin,
         target_ess=target_ess,
+        most_sweeps=most_sweeps,
         seed=seed,
         progress=progress,
     )

@@ -36,6 +36,8 @@ class SamplingOptions:
         Sweeps per kept draw.
     target_ess
         The effective sample size that counts as converged. The default is 400.
+    most_sweeps
+        Per chain, after warm-up: where chains that have not converged stop. The default is 200,000.
     seed
         The same seed gives the same draws.
     progress
@@ -52,6 +54,7 @@ class SamplingOptions:
     warmup: int | None = None
     thin: int | None = None
     target_ess: float | None = None
+    most_sweeps: int | None = None
     seed: int | None = None
     progress: bool | None = None
 

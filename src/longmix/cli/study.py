@@ -29,7 +29,13 @@ _PAPER_FORMULA = "bun, creatinine, egfr ~ month + I(month^2) + (1 + month | id)"
 @Parameter(name="*", group=Group("The sampler, in the skew-t study", sort_key=3))
 @dataclass(frozen=True, kw_only=True)
 class SamplerOptions:
-    """Each means what it does in `longmix sample`."""
+    """Parameters
+    ----------
+    priors
+        auto, the default, follows the data's units.
+    chains, draws, warmup, thin, target_ess, most_sweeps
+        As in `longmix sample`.
+    """
 
     priors: Literal["auto", "paper"] | None = None
     chains: int | None = None
@@ -37,6 +43,7 @@ class SamplerOptions:
     warmup: int | None = None
     thin: int | None = None
     target_ess: float | None = None
+    most_sweeps: int | None = None
 
 
 _AS_IN_SAMPLE = SamplerOptions()

@@ -42,9 +42,10 @@ def estimate_posterior(
     thin: int | None = None,
     seed: int | None = None,
     target_ess: float = 400,
+    most_sweeps: int | None = None,
     progress: bool = True,
 ) -> PosteriorEstimate:
-    settings = _settings(chains, draws, warmup, thin, seed, target_ess)
+    settings = _settings(chains, draws, warmup, thin, seed, target_ess, most_sweeps)
     _require_levels(problem, effects, residuals, tails)
     start = find_start(problem)  # first, since a model that it refuses may have no units for its priors
     target = pose_target(problem, effects, residuals, tails, priors)
@@ -129,25 +130,41 @@ def _remote_skews(problem: Problem, target: TargetDistribution) -> tuple[str, ..
 
 
 def _settings(
-    chains: int, draws: int | None, warmup: int | None, thin: int | None, seed: int | None, target_ess: float
+    chains: int,
+    draws: int | None,
+    warmup: int | None,
+    thin: int | None,
+    seed: int | None,
+    target_ess: float,
+    most_sweeps: int | None,
 ) -> RunSettings:
     if isinstance(target_ess, bool) or not isinstance(target_ess, Real) or not 10 <= target_ess <= 100_000:
         raise ModelError(f"target_ess must be a number from 10 to 100,000, not {target_ess!r}.")
-    chains = whole("chains", chains, 1, _MOST_CHAINS)
+    if draws is not None and most_sweeps is not None:
+        raise ModelError("Give draws or most_sweeps, not both: draws already sets the length of the run.")
+    chains, thin = (
+        whole("chains", chains, 1, _MOST_CHAINS),
+        thin if thin is None else whole("thin", thin, 1, _MOST_SWEEPS),
+    )
     return RunSettings(
         chains=chains,
         draws=None if draws is None else whole("draws", draws, 10, _MOST_DRAWS // chains),
         warmup=None if warmup is None else whole("warmup", warmup, 0, _MOST_SWEEPS),
-        thin=None if thin is None else whole("thin", thin, 1, _MOST_SWEEPS),
+        thin=thin,
         seed=secrets.randbits(32) if seed is None else whole("seed", seed, 0, math.inf),
         target_ess=float(target_ess),
+        most_sweeps=None
+        if most_sweeps is None
+        else whole("most_sweeps", most_sweeps, 10 * (thin or 1), _MOST_SWEEPS),
     )
 
 
 def _asked(settings: RunSettings, priors: str | Mapping[str, str]) -> dict[str, object]:
     """With the run's chains, seed and target, these options give the same draws again."""
     texts = priors if isinstance(priors, str) else {str(key): str(text) for key, text in priors.items()}
-    options = {"priors": texts, "draws": settings.draws, "warmup": settings.warmup, "thin": settings.thin}
+    options = {"priors": texts} | {
+        name: getattr(settings, name) for name in ("draws", "warmup", "thin", "most_sweeps")
+    }
     return {name: value for name, value in options.items() if value not in (None, "auto")}
 
 

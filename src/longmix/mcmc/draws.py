@@ -33,7 +33,7 @@ class Run:
     seed: int  # gives these draws again
     target_ess: float  # the bulk and tail ESS that counts as converged
     capped: bool  # the run was to go on until converged, and reached its cap first
-    # Priors, draws, warmup and thin, unless left as default.
+    # Priors, draws, warmup, thin and most_sweeps, unless left as default.
     asked: dict[str, Any] = field(default_factory=dict)
 
 

@@ -22,7 +22,7 @@ from longmix.model.parameters import Parameters
 from longmix.numerics.arrays import Floats
 from longmix.numerics.threads import n_threads, serial_blas
 
-MOST_SWEEPS = 200_000  # per chain, after warm-up, in a run that sets its own length
+MOST_SWEEPS = 200_000  # by default: per chain, after warm-up, in a run that sets its own length
 _FIXED_WARMUP, _FIRST_WARMUP, _FIRST_DRAWS, _MOST_DRAWS = 1000, 400, 1000, 4000
 _LEAST_SURVEYED = 100  # a shorter warm-up is only a trial of the model
 _WARMUP_TIMES = 5  # autocorrelation times
@@ -39,6 +39,7 @@ class RunSettings:
     thin: int | None
     seed: int
     target_ess: float
+    most_sweeps: int | None = None
 
 
 ProgressReport = Callable[[str, int, int], None]  # the stage, and the sweeps done and planned over all chains
@@ -159,17 +160,24 @@ def _for_set_length(ensemble: _Ensemble, settings: RunSettings) -> bool:
 def _until_converged(ensemble: _Ensemble, settings: RunSettings) -> bool:
     """Lengthen the run by what the diagnostics say is lacking. Returns whether the cap came first."""
     ensemble.warm_up(_FIRST_WARMUP if settings.warmup is None else settings.warmup)
-    wanted = settings.target_ess / settings.chains
-    draws, stage = int(np.clip(10 * wanted, 200, _FIRST_DRAWS)), "sampling"
+    wanted, most = settings.target_ess / settings.chains, settings.most_sweeps or MOST_SWEEPS
+    draws, stage = (
+        min(int(np.clip(10 * wanted, 200, _FIRST_DRAWS)), math.ceil(most / ensemble.thin)),
+        "sampling",
+    )
     while True:
         ensemble.extend(draws, stage)
         share, sweeps = progress(ensemble.population(), settings.target_ess), draws * ensemble.thin
-        if share >= 1 or sweeps >= MOST_SWEEPS:
+        if share >= 1 or sweeps >= most:
             return share < 1
         stage = f"sampling, {share:.0%} of the way to convergence"
-        if settings.warmup is None and _warmup_was_short(ensemble, settings, share):
+        if (
+            settings.warmup is None
+            and ensemble.warmup < most / 20
+            and _warmup_was_short(ensemble, settings, share)
+        ):
             ensemble.warm_up(_FIRST_WARMUP)
-        planned = min(sweeps * np.clip(1.15 / max(share, 0.01), 1.25, 2.0), MOST_SWEEPS)
+        planned = min(sweeps * np.clip(1.15 / max(share, 0.01), 1.25, 2.0), most)
         if planned > max(_MOST_DRAWS, 8 * wanted) * ensemble.thin:
             ensemble.halve()
         draws = math.ceil(planned / ensemble.thin)
@@ -178,7 +186,4 @@ def _until_converged(ensemble: _Ensemble, settings: RunSettings) -> bool:
 def _warmup_was_short(ensemble: _Ensemble, settings: RunSettings, share: float) -> bool:
     """Whether the chains mix so slowly that the draws so far should count as warm-up too."""
     effective = share * max(settings.target_ess, _ESS_FOR_RHAT) / settings.chains
-    return (
-        ensemble.warmup * effective < _WARMUP_TIMES * ensemble.draws * ensemble.thin
-        and ensemble.warmup < MOST_SWEEPS / 20
-    )
+    return ensemble.warmup * effective < _WARMUP_TIMES * ensemble.draws * ensemble.thin

@@ -222,7 +222,7 @@ class PosteriorEstimate(Estimate):
         )
         advice = (
             f"The run reached its cap of {run.draws * run.thin:,} sweeps a chain. Try a smaller random part, "
-            "simpler distributions or firmer priors, or ask for more with draws and thin."
+            "simpler distributions or firmer priors, or raise most_sweeps."
             if run.capped
             else "Leave draws unset, to run until they do."
         )

@@ -119,7 +119,7 @@ def _require_possible(run: Run) -> None:
         min(sizes) >= 1 and max(*sizes, run.target_ess) <= 1e12 and run.seed >= 0 and run.target_ess > 0
     )
     require(possible, "its run is impossible")
-    known = run.asked.keys() <= {"draws", "warmup", "thin", "priors"}
+    known = run.asked.keys() <= {"draws", "warmup", "thin", "most_sweeps", "priors"}
     obeyed = all(run.asked.get(name) in (None, getattr(run, name)) for name in ("draws", "warmup"))
     thinned = isinstance(thin := run.asked.get("thin", 1), int) and thin <= run.thin
     require(known and obeyed and thinned, "its run is not the one that was asked for")

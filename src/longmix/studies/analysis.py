@@ -25,7 +25,18 @@ DIAGNOSTICS = ("converged", "singular", "ess_coefficients", "ess_all", "rhat")
 _LEAST_DRAWS, _CRITERIA_DRAWS = 100, 200  # over replicates, the criteria's own noise averages out
 _FIT = ("method", "inference", "quadrature")
 _OF_EVENTS = ("time", "baseline", "baseline_knots")
-_SAMPLE = ("effects", "residuals", "tails", "priors", "chains", "draws", "warmup", "thin", "target_ess")
+_SAMPLE = (
+    "effects",
+    "residuals",
+    "tails",
+    "priors",
+    "chains",
+    "draws",
+    "warmup",
+    "thin",
+    "target_ess",
+    "most_sweeps",
+)
 
 Ground = Scale | Literal["posterior"] | None  # on which a study's models are ranked, if they can be
 
@@ -54,6 +65,8 @@ class Analysis:
             raise ModelError(
                 f"One model cannot have options of both sample and fit: remove {listed(misplaced)}."
             )
+        if given.get("draws") is not None and given.get("most_sweeps") is not None:
+            raise ModelError("One model cannot have both draws and most_sweeps.")
         if "family" not in given:
             options["family"] = _inherited_family(
                 scenario, options["formula"], options.get("family", "gaussian")
@@ -81,7 +94,7 @@ class Analysis:
 
     def rehearse(self, problem: Problem) -> Estimate:
         """An estimate made as cheaply as can be, to try the model."""
-        brief = {"draws": 10, "warmup": 0, "thin": 1} if self.sampled else {}
+        brief = {"draws": 10, "warmup": 0, "thin": 1, "most_sweeps": None} if self.sampled else {}
         return replace(self, engine=self.engine | brief).estimate(problem, 0)
 
     def __str__(self) -> str:

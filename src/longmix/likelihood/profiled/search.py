@@ -211,7 +211,9 @@ def _rests_on_few(deviance: Deviance) -> bool:
     """
     squares = _squares(deviance)
     few = min(REGULAR_SUBJECTS, len(squares) / 4)
-    return bool((np.square(np.einsum("sc->c", squares)) < few * np.einsum("sc,sc->c", squares, squares)).any())
+    return bool(
+        (np.square(np.einsum("sc->c", squares)) < few * np.einsum("sc,sc->c", squares, squares)).any()
+    )
 
 
 def _squares(deviance: Deviance) -> Floats:
