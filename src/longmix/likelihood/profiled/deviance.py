@@ -21,7 +21,7 @@ from longmix.numerics.threads import in_parallel
 from longmix.subject.crossproducts import assemble_totals
 from longmix.subject.update import Subjects, explained
 
-_ROUNDING = 1e-12  # above the relative error of a long sum of like cross-products
+_ROUNDING = 2e-15  # above the relative error of a sum of cross-products, over the root of their number
 _DOUBTFUL = 0.01  # of the misfit
 
 
@@ -58,6 +58,10 @@ class Deviance:
     def n_subjects(self) -> float:
         return float(self.subjects.weights.sum())
 
+    @cached_property
+    def _relative_error(self) -> float:
+        return _ROUNDING * math.sqrt(sum(self.patterns.visits.tolist()))
+
     def at(self, point: Point) -> State:
         spread, precision, total, log_det = self._without_effects(point)
         products = total.copy()
@@ -86,7 +90,7 @@ class Deviance:
         restriction = 2 * sum(map(math.log, root.diagonal().tolist())) if self.reml else 0.0
         whiten = lapack.dtrtri(root)[0].T
         # Rounding error can pass for a fit by vast coefficients, so no descent may go where it could tell.
-        doubt = _ROUNDING * (np.square(whiten[-1]).dot(total.diagonal()) - 4 * total[-1, -1])
+        doubt = self._relative_error * (np.square(whiten[-1]).dot(total.diagonal()) - 4 * total[-1, -1])
         deviance = math.inf if doubt > _DOUBTFUL * misfit else log_det + misfit + restriction
         return State(point, deviance, spread, precision, whiten, misfit)
 
