@@ -25,7 +25,6 @@ from longmix.results.estimate import Problem
 from longmix.results.posterior import PosteriorEstimate
 
 _MOST_CHAINS, _MOST_DRAWS, _MOST_SWEEPS = 64, 1_000_000, 10**9
-_FINENESS = 1.5  # of the hazards' integrals over time
 _MOST_PULL = 0.1  # posterior SDs
 
 
@@ -73,9 +72,7 @@ def pose_target(
         from longmix.design.events.hazards import survival_of
 
         follow_up = problem.data.follow_up
-        survival = survival_of(
-            problem.design, problem.aliasing.kept, follow_up, follow_up.before_entry, _FINENESS
-        )
+        survival = survival_of(problem.design, problem.aliasing.kept, follow_up, follow_up.before_entry)
     chosen = choose_priors(priors, problem.panel, model, blocks, survival)
     return TargetDistribution(problem.panel, model, blocks, chosen, survival)
 

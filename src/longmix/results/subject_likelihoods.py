@@ -12,8 +12,6 @@ from longmix.numerics.arrays import Ints
 from longmix.results.estimate import Problem
 from longmix.subject.importance import MarginalLikelihoods, log_likelihood
 
-_FINENESS = 1.5  # of the integral over time
-
 
 def subject_ids(problem: Problem) -> np.ndarray:
     """Beside an event, those with no value of any marker count too. They come last."""
@@ -34,9 +32,7 @@ class SubjectLikelihoods:
         chosen = np.arange(len(subject_ids(problem))) if subjects is None else subjects
         if problem.design.events:
             known = problem.data.follow_up[chosen]
-            survival = survival_of(
-                problem.design, problem.aliasing.kept, known, known.before_entry, _FINENESS
-            )
+            survival = survival_of(problem.design, problem.aliasing.kept, known, known.before_entry)
         if problem.model.layout.centre_effects:
             # The centre of one subject is new to the others, so its effects are integrated out with the subject's.
             centres = panel.centre_of_subject

@@ -37,9 +37,13 @@ def hazard_columns(
 
 
 def survival_of(
-    design: Design, kept: Bools, follow_up: FollowUp, further: tuple[Floats, Floats] | None, fineness: float
+    design: Design,
+    kept: Bools,
+    follow_up: FollowUp,
+    further: tuple[Floats, Floats] | None,
+    fineness: float = 1.5,
 ) -> Survival:
-    """`further` has the two ends of a second span for each subject."""
+    """`further` has the two ends of a second span for each subject. `fineness` is that of the integral over time."""
     spans = np.array([np.zeros(len(follow_up.exit)), follow_up.exit])
     lower, upper = spans if further is None else np.hstack([spans, further])
     nodes = time_nodes(design, lower, upper, fineness)

@@ -16,7 +16,6 @@ from longmix.results.likelihood import LikelihoodEstimate
 if TYPE_CHECKING:
     from longmix.likelihood.joint.conditional import Followed
 
-_FINENESS = 1.5
 _STEP = 1e-4  # of a standard error
 
 
@@ -65,7 +64,7 @@ def lasting_of(estimate: Estimate, dataset: Dataset, subjects: Ints) -> Lasting:
 
 
 def survival_until_exit(estimate: Estimate, follow_up: FollowUp) -> Survival:
-    return survival_of(estimate.design, estimate.aliasing.kept, follow_up, None, _FINENESS)
+    return survival_of(estimate.design, estimate.aliasing.kept, follow_up, None)
 
 
 def given_follow_up(estimate: LikelihoodEstimate, point: Parameters) -> tuple[Floats, Floats, Floats]:
