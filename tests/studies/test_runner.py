@@ -11,7 +11,7 @@ import pytest
 
 from longmix import LongmixError
 from longmix.studies import progress, runner
-from longmix.studies.job import stream
+from longmix.studies.job import attempt, stream
 from longmix.studies.runner import Runner
 
 HERE = Runner(workers=1)
@@ -115,11 +115,11 @@ def test_a_long_job_moves_to_every_core(monkeypatch):
 
     def on_cores(job, tasks, seed, workers):
         moved.append(workers)
-        return HERE._attempts(job, tasks, seed)
+        yield from (attempt(job, task, seed) for task in tasks)
 
     monkeypatch.setattr(runner, "TRIAL_SECONDS", 0.01)
     monkeypatch.setattr(runner, "WORTH_MOVING_SECONDS", 0.02)
-    monkeypatch.setattr(runner, "_on_cores", on_cores)
+    monkeypatch.setattr("longmix.studies.workers.on_cores", on_cores)
     job = Draws(pause=0.004)
     Runner().run(job, 1)
     assert (moved, job.ran) == ([None], list(range(40)))

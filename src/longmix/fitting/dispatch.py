@@ -161,7 +161,7 @@ def _obstacles(problem: Problem, engine: Engine) -> list[str]:
 
 # What the filling of missed visits is known to handle. Anything else is refused, whenever it was added.
 _IMPUTABLE = (_weights, _effects_by_group, _processes, _lasting_residuals, _spread)
-_IMPUTABLE_OPTIONS = (
+IMPUTABLE_OPTIONS = (
     "family",
     "structure",
     "correlated_residuals",
@@ -193,6 +193,6 @@ def _beyond(problem: Problem, known: tuple[Callable[[Problem], str], ...]) -> li
     found = [words for own in COMPONENTS if own.found not in known and (words := own.found(problem))]
     options = problem.design.specification.unusual
     # Censored cells that are not modelled are ordinary values, or ordinary gaps.
-    ordinary = (*_IMPUTABLE_OPTIONS, *["censored"] * (options.get("censored") in ("limit", "missing")))
+    ordinary = (*IMPUTABLE_OPTIONS, *["censored"] * (options.get("censored") in ("limit", "missing")))
     found = found or [f"{name}=" for name in options if name not in ordinary]
     return found + ["several outcomes"] * (len(problem.names) > 1)

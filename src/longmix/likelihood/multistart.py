@@ -17,7 +17,7 @@ from longmix.likelihood import parameterise
 from longmix.likelihood.parameterise import Parameterisation, Point
 from longmix.numerics.arrays import Bools, Floats, Ints
 
-_MOST_STARTS = 150
+MOST_STARTS = 150
 _SAME_DEVIANCE = 1e-3
 REGULAR_SUBJECTS = 50
 BOWL = 0.25  # how far above an optimum its bowl is trusted, in deviance for each subject: variances then differ by half
@@ -61,7 +61,7 @@ def multistart(
     """
     found: list[Found] = []
     uneven = cache(is_uneven)
-    for tried, start in enumerate(islice(search.starts(), _MOST_STARTS), 1):
+    for tried, start in enumerate(islice(search.starts(), MOST_STARTS), 1):
         found = distinct([*found, search.optimise(start, found)])
         if tried == 1 and search.is_conclusive(found[0]):
             break

@@ -75,14 +75,14 @@ def test_rivals_are_sought_under_the_floor_that_the_first_optimum_needed():
 
 def test_large_coefficients_in_few_rows_are_not_put_down_to_rounding_error(monkeypatch):
     """One subject's vast covariate takes least squares far from the estimates. Short sums still have the digits."""
-    monkeypatch.setattr("longmix.likelihood.multistart._MOST_STARTS", 7)
+    monkeypatch.setattr("longmix.likelihood.multistart.MOST_STARTS", 7)
     case = any_hard_case(3_510_943)
     assert not verdict(case, Oracle(case).best_loglik()).startswith("WRONG")
 
 
 def test_a_maximum_that_is_lost_in_rounding_error_is_not_called_verified(monkeypatch):
     """The slopes' variance is 1e11 times the noise's. The second start comes as near as any."""
-    monkeypatch.setattr("longmix.likelihood.multistart._MOST_STARTS", 2)
+    monkeypatch.setattr("longmix.likelihood.multistart.MOST_STARTS", 2)
     fit = any_hard_case(600380).fit()
     assert fit.loglik > -449.143136 - (0.001 if fit.converged else 0.05)
 

@@ -276,7 +276,7 @@ def test_components_that_it_does_not_know_are_refused_by_name(fit, monkeypatch):
     data = by_visit().assign(w=np.random.default_rng(2).normal(size=160))
     with pytest.raises(ModelError, match="several outcomes"):
         longmix.fit("y, w ~ arm * visit + (1 | id)", data).impute(2)
-    monkeypatch.setattr(dispatch, "_IMPUTABLE_OPTIONS", ())
+    monkeypatch.setattr(dispatch, "IMPUTABLE_OPTIONS", ())
     with pytest.raises(ModelError, match="with confidence="):
         longmix.fit(MMRM, data, confidence=0.9).sensitivity(**JUMP)
     novel = dispatch.Component(lambda problem: "something new", ("serial",))

@@ -222,7 +222,7 @@ def test_the_search_resumes_from_its_checkpoints(tmp_path, monkeypatch):
     monkeypatch.setattr(search, "expected_variance", lambda trial: exact(trial) / 2)
     options = VISITS | {"replicates": 100, "difference": 2, "checkpoint": tmp_path / "run", "workers": 1}
     first = longmix.sample_size(**options)
-    monkeypatch.setattr(search._Trials, "run", None)
+    monkeypatch.setattr("longmix.studies.runner.attempt", None)
     assert longmix.sample_size(**options).table.equals(first.table)
 
 
@@ -240,7 +240,7 @@ def test_dropout_that_follows_the_marker_is_passed_on(monkeypatch):
     )
     assert left["control"] > left["treated"] + 0.25
     assert size.subjects > 1.3 * longmix.sample_size(**stated | {"replicates": 0}).subjects
-    monkeypatch.setattr(search, "_ROUNDS", 1)
+    monkeypatch.setattr(search, "MOST_ROUNDS", 1)
     corrected = longmix.sample_size(**stated, **event, joint=True)
     assert corrected.table["estimate"].iloc[-1] == pytest.approx(3, abs=0.3)
     assert "event=" in corrected.notes[1]

@@ -27,7 +27,7 @@ from longmix.studies.sizing.trial import Trial
 from longmix.studies.study import hashed
 
 _LARGE = 4000  # subjects in the cohort that stands in for a formula
-_ROUNDS = 6
+MOST_ROUNDS = 6
 _NEAR = 1.25  # a ratio of sizes, within which simulations inform each other
 _SIZES = ("subjects", "control", "treated")
 
@@ -223,7 +223,7 @@ class _Confirmation:
             ]
             self.curve = replace(self.curve, signal=float(np.mean([own.signal for own in curves])))
             error = np.sqrt(power * (1 - power) / (job.replicates * len(near)))
-            if abs(self.curve.at(job.subjects) - power) <= 2 * error or len(self.rows) == _ROUNDS:
+            if abs(self.curve.at(job.subjects) - power) <= 2 * error or len(self.rows) == MOST_ROUNDS:
                 return controls
             # Far from the power, the curve's shape is a guess.
             if (better := min(self.curve.controls(job.trial, power), 4 * controls)) == controls:
