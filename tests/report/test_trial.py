@@ -134,6 +134,31 @@ def test_observed_means_and_numbers_are_the_datas():
     assert axes.get_ylabel().startswith("eGFR (mL/min)") and axes.get_xlabel() == "Years in the trial"
 
 
+def test_a_mean_of_censored_values_is_drawn_as_a_bound(tmp_path):
+    data = trial()
+    limit = data["egfr"].nsmallest(12).round(1).max()
+    low = data["egfr"] < limit
+    fit = quietly(longmix.fit, FORMULA, data.assign(egfr=data["egfr"].astype(str).mask(low, f"<{limit}")))
+    (axes,) = fit.plot(observed=True).axes
+    visits = data.assign(egfr=data["egfr"].clip(limit), low=low).groupby(["arm", "years"])
+    means, bounds = visits["egfr"].mean(), visits["low"].any()
+    triangles = [own.get_offsets()[:, 1] for own in axes.collections if own.get_label() == "censored"]
+    np.testing.assert_allclose(np.sort(np.concatenate(triangles)), np.sort(means[bounds]))
+    np.testing.assert_allclose(np.concatenate([line.get_ydata() for line in axes.lines[-2:]]), means[~bounds])
+    assert "set to their limits" in chapter(fit.report(tmp_path / "report.html"), "in-brief")
+
+
+def test_slopes_say_that_they_leave_out_extra_zeros(tmp_path):
+    data, rng = trial(), np.random.default_rng(0)
+    data["k"] = rng.poisson(np.exp(1 + 0.2 * data["years"])) * (
+        rng.random(len(data)) > 0.1 + data["years"] / 4
+    )
+    fit = quietly(longmix.fit, "k ~ years + (1 | id)", data, family="poisson", zero_inflation="~ years")
+    said = "k (leaving out its extra zeros)"
+    assert f"{said} changed by" in chapter(fit.report(tmp_path / "report.html"), "in-brief")
+    assert said in str(fit.table("slopes", time="years"))
+
+
 @pytest.mark.parametrize(
     ("kind", "count"),
     [(kind, 1) for kind in ("curve", "difference", "trajectories", "forest", "correlations", "variogram")]

@@ -205,13 +205,10 @@ def test_a_saved_model_keeps_the_large_centres_and_nothing_of_the_small(outcome,
     fit.save(tmp_path / "model")
     loaded, whole = longmix.load(tmp_path / "model"), fit.centre_effects.set_index("centre")
     kept = loaded.centre_effects.set_index("centre")
-    (cover,) = (
-        set(whole.index) - set(kept.index) - {"tiny"}
-    )  # or the sum of its arm's effects would give it away
-    assert (
-        data.groupby("site")["treated"].first()[cover] == 0
-        and b"tiny" not in (tmp_path / "model").read_bytes()
-    )
+    # The sum of its arm's effects would give it away. So would that and their squares, with just one other.
+    covers = list(set(whole.index) - set(kept.index) - {"tiny"})
+    assert data.groupby("site")["treated"].first()[covers].tolist() == [0, 0]
+    assert b"tiny" not in (tmp_path / "model").read_bytes()
     assert kept["estimate"].to_numpy() == pytest.approx(whole["estimate"][kept.index].to_numpy())
     assert kept["se"].to_numpy() == pytest.approx(whole["se"][kept.index].to_numpy(), rel=0.03)
     past = data[(data["site"] == kept.index[0]) & (data["number"] == 0)].assign(number=999)
@@ -231,6 +228,16 @@ def test_a_saved_model_keeps_the_large_centres_and_nothing_of_the_small(outcome,
     shown = [text.get_text() for text in fit.plot("caterpillar").axes[0].get_xticklabels()]
     assert set(shown) == set(kept.index)
     assert len(fit.plot("caterpillar", private=False).axes[0].get_xticklabels()) == 12
+
+
+@pytest.mark.parametrize(("random", "effects"), [("1", 1), ("1 + t", 2)])
+def test_the_hidden_effects_outnumber_the_equations_that_a_file_gives(random, effects, tmp_path):
+    """Those are their sums, and the entries of their covariance."""
+    data = oracle.cohort(3, centres=12, most=30)
+    data = data[(data["site"] != "s0") | (data["number"] < 1)]
+    longmix.fit(f"y ~ t + ({random} | site) + (1 | id)", data).save(tmp_path / "model")
+    hidden = 12 - longmix.load(tmp_path / "model").centre_effects["centre"].nunique()
+    assert hidden * effects > effects + effects * (effects + 1) / 2 >= (hidden - 1) * effects
 
 
 def test_the_shell_gives_the_centres_and_will_not_guess_whose_dates_they_are(data, tmp_path, capsys):

@@ -38,7 +38,7 @@ def read_levels(formula: Formula, observed: Bools | None, evaluator: Evaluator) 
     if not isinstance(value, Labels):
         value = _as_labels(name, value, observed)
     if evaluator.training:
-        evaluator.learned[LEVELS.format(name)] = {"levels": list(_learned(formula, value))}
+        evaluator.learned[LEVELS.format(name)] = {"levels": list(_learned(formula, value, evaluator.learned))}
     family = ordinal_family(name, evaluator.learned)
     known = value.recoded(family.levels)
     require_known(name, value, known, evaluator.rows)
@@ -111,7 +111,7 @@ def _as_labels(name: str, values: Floats, observed: Bools | None) -> Labels:
     return Labels(np.where(seen, np.searchsorted(distinct, values), -1), tuple(map(label, distinct.tolist())))
 
 
-def _learned(formula: Formula, value: Labels) -> tuple[str, ...]:
+def _learned(formula: Formula, value: Labels, learned: Mapping[str, Options]) -> tuple[str, ...]:
     name, used = formula.name, value.used_levels()
     if len(used) < 2:
         raise DataError(f"The outcome {name!r} never varies: it is {used[0]!r} in all the rows used.")
@@ -127,5 +127,15 @@ def _learned(formula: Formula, value: Labels) -> tuple[str, ...]:
             f"The level {listed(map(repr, absent))} of the ordinal outcome {name!r} never occurs in the rows used, so "
             f"its threshold has no estimate. To model the levels that do occur, write factor({quoted(name)}), or use "
             "cat.remove_unused_categories()."
+        )
+    # The evaluator has dropped a listed level that no row has.
+    stated = (
+        learned.get(formula.response.label, {}).get("levels", ()) if _lists_levels(formula.response) else ()
+    )
+    if len(stated) > len(used):
+        absent = [own for own in stated if own not in used] if set(used) < set(stated) else []
+        raise DataError(
+            f"Of the levels listed for the ordinal outcome {name!r}, {listed(map(repr, absent)) or 'one'} never occurs in "
+            "the rows used, so its threshold has no estimate. Check its spelling, or take it out of the list."
         )
     return used

@@ -6,12 +6,14 @@ from typing import Literal, NamedTuple
 from longmix.errors import ModelError, listed
 from longmix.io.places import in_rows
 from longmix.model.censoring import censored_together
-from longmix.model.processes import PROCESSES
+from longmix.model.families import Family
+from longmix.model.processes import PROCESSES, WANDERING
 from longmix.results.estimate import Problem
 
 # The exact likelihood with the coefficients profiled out; the same, with R from the residual model; the likelihood by
-# integration; MCMC.
+# integration; MCMC. Centres and events each have an engine that builds on the one chosen for the markers.
 Engine = Literal["profiled", "serial", "marginal", "sampler"]
+SAMPLED = ("binomial", "poisson", "negbin", "gamma", "ordinal")  # the families that the sampler has terms for
 
 
 class Component(NamedTuple):
@@ -19,23 +21,21 @@ class Component(NamedTuple):
     engines: tuple[Engine, ...]
 
 
+def _sampled_families(problem: Problem) -> str:
+    return _outcomes(problem, lambda family: family.name in SAMPLED and not family.ordinal)
+
+
 def _other_families(problem: Problem) -> str:
-    pairs = zip(problem.names, problem.model.families, strict=True)
-    return listed(
-        f"the {family.name} outcome {name}"
-        for name, family in pairs
-        if not (family.normal or family.powered or family.ordinal or family.name == "beta")
-    )
-
-
-def _proportions(problem: Problem) -> str:
-    pairs = zip(problem.names, problem.model.families, strict=True)
-    return listed(f"the beta outcome {name}" for name, family in pairs if family.name == "beta")
+    return _outcomes(problem, lambda family: not (family.normal or family.powered or family.name in SAMPLED))
 
 
 def _ordinal(problem: Problem) -> str:
+    return _outcomes(problem, lambda family: family.ordinal)
+
+
+def _outcomes(problem: Problem, is_meant: Callable[[Family], bool]) -> str:
     pairs = zip(problem.names, problem.model.families, strict=True)
-    return listed(f"the ordinal outcome {name}" for name, family in pairs if family.ordinal)
+    return listed(f"the {family.name} outcome {name}" for name, family in pairs if is_meant(family))
 
 
 def _extra_zeros(problem: Problem) -> str:
@@ -91,7 +91,7 @@ def _events(problem: Problem) -> str:
 def _beside_events(problem: Problem) -> list[str]:
     """A hazard follows the random effects of subjects. A process that never returns would be left out of it."""
     serial = (term for formula in problem.design.parsed for term in formula.right.serial)
-    wandering = [term.call.label for term in serial if term.name in ("brownian", "ibm")]
+    wandering = [term.call.label for term in serial if term.name in WANDERING]
     return [*filter(None, [_centres(problem)]), *wandering]
 
 
@@ -99,8 +99,8 @@ _LIKELIHOOD: tuple[Engine, ...] = ("profiled", "serial", "marginal")
 COMPONENTS = (
     Component(_events, (*_LIKELIHOOD, "sampler")),  # they fit its markers first
     Component(_centres, (*_LIKELIHOOD, "sampler")),
-    Component(_other_families, ("marginal", "sampler")),
-    Component(_proportions, ("marginal",)),
+    Component(_sampled_families, ("marginal", "sampler")),
+    Component(_other_families, ("marginal",)),
     Component(_ordinal, ("marginal", "sampler")),
     Component(_extra_zeros, ("marginal",)),
     Component(_weights, (*_LIKELIHOOD, "sampler")),
@@ -181,7 +181,7 @@ def require_imputable(problem: Problem) -> None:
 
 
 def require_plannable(problem: Problem) -> None:
-    if obstacles := _beyond(problem, (*_IMPUTABLE, _other_families, _proportions, _power)):
+    if obstacles := _beyond(problem, (*_IMPUTABLE, _sampled_families, _other_families, _power)):
         raise ModelError(
             f"A trial cannot be sized from a model with {listed(obstacles)}. Fit one outcome without that, or try "
             "sizes with longmix.study."

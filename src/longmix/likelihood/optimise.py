@@ -14,6 +14,7 @@ from longmix.status import count_step
 
 # Curvature below this, in scaled coordinates, is a direction that the function does not depend on.
 _FLAT = 1e-11
+VERIFIED = 1e-4  # the most deviance that a minimum may leave, where rounding error stops the descent
 
 
 class Expansion(NamedTuple):
@@ -76,7 +77,7 @@ def minimise(
             # Rounding error can shrink the region until it promises nothing anywhere, so look further.
             if radius < 1 or not bold:
                 _, promised, _ = _best_step(gradient, hessian, max(radius, 1.0), bold=True)
-            return Minimum(state, expansion, bool(promised < max(tolerance, 1e-4)))
+            return Minimum(state, expansion, bool(promised < max(tolerance, VERIFIED)))
         trial = surface.move(state, step / expansion.scale)
         gain, length = state.deviance - trial.deviance, math.sqrt(step.dot(step))
         if full and promised < last_step and abs(gain - promised) < 0.04 * promised:

@@ -39,18 +39,35 @@ def _integrated_brownian(gap: Floats, first: Bools, rate: Values) -> list[Step]:
 
 class Kind(NamedTuple):
     words: str
+    meaning: str  # of its parameters, in a summary
     steps: Callable[[Floats, Bools, Values], list[Step]]  # a subject's first gap runs from time 0
     states: int = 1
     stationary: bool = False  # it forgets at some rate. Otherwise it starts from 0 at time 0.
     residual: bool = False  # it replaces the independent residual. Otherwise it is part of the true level.
 
 
+_DECAYS = "a time d apart have the correlation exp(-d / range)"
 PROCESSES = {
-    "sp_exp": Kind("exponential in time", _exponential, stationary=True, residual=True),
-    "ou": Kind("an Ornstein-Uhlenbeck process", _exponential, stationary=True),
-    "brownian": Kind("Brownian motion", _brownian),
-    "ibm": Kind("integrated Brownian motion", _integrated_brownian, states=2),
+    "sp_exp": Kind(
+        "exponential in time", f"residuals {_DECAYS}", _exponential, stationary=True, residual=True
+    ),
+    "ou": Kind(
+        "an Ornstein-Uhlenbeck process",
+        f"the true level's departures {_DECAYS}",
+        _exponential,
+        stationary=True,
+    ),
+    "brownian": Kind(
+        "Brownian motion", "sd is that of the true level's drift in one unit of time", _brownian
+    ),
+    "ibm": Kind(
+        "integrated Brownian motion",
+        "sd is that of the slope's drift in one unit of time",
+        _integrated_brownian,
+        states=2,
+    ),
 }
+WANDERING = tuple(name for name, kind in PROCESSES.items() if not kind.stationary)  # they never return
 
 
 @dataclass(frozen=True)

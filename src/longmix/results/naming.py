@@ -40,6 +40,11 @@ class Naming:
     def __call__(self, column: str) -> str:
         return self.labels.get(column, column)
 
+    def curve_of(self, outcome: str) -> str:
+        """What an outcome's coefficients, slopes and means describe."""
+        inflated = any(own.zeros for own in self.design.parsed if own.name == outcome)
+        return self(outcome) + " (leaving out its extra zeros)" * inflated
+
     def level(self, column: str, level: str, alone: bool = False) -> str:
         """Where it stands `alone`, a number needs its column's name."""
         bare = not alone or bool(self.design.covariates[column].levels)

@@ -13,12 +13,6 @@ from longmix.results.likelihood import LikelihoodEstimate
 from longmix.results.residual_tables import VisitMatrix, powered_names, spread, visit_matrices
 
 _LIMITS = ["estimate", "lower", "upper"]
-_MEANINGS = {
-    "sp_exp": "Under sp_exp, residuals a time d apart have the correlation exp(-d / range).",
-    "ou": "Under ou, the true level's departures a time d apart have the correlation exp(-d / range).",
-    "brownian": "Under brownian, sd is that of the true level's drift in one unit of time.",
-    "ibm": "Under ibm, sd is that of the slope's drift in one unit of time.",
-}
 _AT_CENTRE = "Residual SDs are those where each column of sigma is at its mean."
 _POWER = (
     "sigma is the SD at a level of 1. A power of 0 is a constant SD, and 1 is a constant coefficient of variation. "
@@ -111,7 +105,7 @@ def residual_sections(estimate: LikelihoodEstimate, variances: pd.DataFrame) -> 
 
 def process_section(problem: Problem, variances: pd.DataFrame, *more: str) -> Section:
     processes, rows = problem.model.layout.residuals.processes, variances[variances["level"] == "process"]
-    said = [_MEANINGS[name] for name in dict.fromkeys(own.name for own in processes)]
+    said = list(dict.fromkeys(f"Under {own.name}, {own.kind.meaning}." for own in processes))
     said += centre_words(problem) * any(own.kind.residual for own in processes)
     return Section("Processes in time", rows[["outcome", "term"]].join(_as_sds(rows)), (*said, *more))
 

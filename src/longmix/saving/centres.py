@@ -31,11 +31,34 @@ def shareable(problem: Problem) -> KnownCentres | None:
     def solvable(chosen: Bools) -> int:
         return _rests_on_few(panel, sums, np.flatnonzero(chosen[centre]))
 
-    left = solvable(hidden)
-    for other in np.argsort(known.sizes, kind="stable"):
+    # The centres' covariance gives an equation for each of its entries, which the hidden effects must outnumber too.
+    size = len(problem.model.layout.centre_effects)
+
+    def spare(chosen: Bools) -> int:
+        parts = (
+            panel.x[np.ix_(own, chosen[centre] & seen)]
+            for own, seen in zip(sums, panel.observed, strict=True)
+        )
+        ranks = sum(int(np.linalg.matrix_rank(part)) for part in parts if part.size)
+        return size * int(np.count_nonzero(chosen)) - ranks - size * (size + 1) // 2
+
+    left, by_size = (
+        solvable(hidden),
+        [own for own in np.argsort(known.sizes, kind="stable") if known.sizes[own]],
+    )
+    for other in by_size:
         if left and (fewer := solvable(more := hidden | (np.arange(len(hidden)) == other))) < left:
             hidden, left = more, fewer
-    return replace(known, whole=blurred).chosen(np.flatnonzero(~hidden & (known.sizes > 0) & (left == 0)))
+    free = spare(hidden) if hidden.any() else 1
+    for other in by_size:
+        if (
+            free < 1
+            and spare(more := hidden | (np.arange(len(hidden)) == other)) > free
+            and not solvable(more)
+        ):
+            hidden, free = more, spare(more)
+    shown = ~hidden & (known.sizes > 0) & (left == 0) & (free > 0)
+    return replace(known, whole=blurred).chosen(np.flatnonzero(shown))
 
 
 def without_mix(problem: Problem, coefficients: Floats, effects: Floats) -> Floats:

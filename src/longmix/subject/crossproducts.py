@@ -23,37 +23,37 @@ class Stacking(NamedTuple):
     width: int  # columns of Z
 
 
-class Cells(NamedTuple):
-    """A cell holds the rows of one subject that share a pattern."""
+class Strata(NamedTuple):
+    """A stratum holds the rows of one subject that share a pattern."""
 
     starts: Ints  # (subjects + 1,)
-    pattern: Ints  # (cells,)
-    products: Floats  # (cells, random sources, sources)
+    pattern: Ints  # (strata,)
+    products: Floats  # (strata, random sources, sources)
 
 
 class Batch(NamedTuple):
-    """Some subjects' cells, one subject to a lane. Empty slots hold zeros."""
+    """Some subjects' strata, one subject to a lane. Empty slots hold zeros."""
 
     pattern: Ints  # (slots, lanes)
     products: Floats  # (slots, random sources, sources, lanes)
 
 
 @kernel
-def find_cells(starts: Ints, pattern_of_row: Ints, n_patterns: int) -> tuple[Ints, Ints, Ints]:
-    """Each subject's first cell, each cell's pattern, and each row's cell."""
-    cell_starts, pattern = np.zeros(len(starts), np.int64), np.empty(len(pattern_of_row), np.int64)
-    cell_of_row, latest = np.empty(len(pattern_of_row), np.int64), np.zeros(n_patterns, np.int64)
+def find_strata(starts: Ints, pattern_of_row: Ints, n_patterns: int) -> tuple[Ints, Ints, Ints]:
+    """Each subject's first stratum, each stratum's pattern, and each row's stratum."""
+    stratum_starts, pattern = np.zeros(len(starts), np.int64), np.empty(len(pattern_of_row), np.int64)
+    stratum_of_row, latest = np.empty(len(pattern_of_row), np.int64), np.zeros(n_patterns, np.int64)
     count = 0
     for i in range(len(starts) - 1):
         for row in range(starts[i], starts[i + 1]):
             p = pattern_of_row[row]
-            if latest[p] <= cell_starts[i]:
+            if latest[p] <= stratum_starts[i]:
                 pattern[count] = p
                 count += 1
                 latest[p] = count
-            cell_of_row[row] = latest[p] - 1
-        cell_starts[i + 1] = count
-    return cell_starts, pattern[:count], cell_of_row
+            stratum_of_row[row] = latest[p] - 1
+        stratum_starts[i + 1] = count
+    return stratum_starts, pattern[:count], stratum_of_row
 
 
 @kernel
@@ -71,19 +71,19 @@ def group_products(left: Floats, right: Floats, group_of_row: Ints, n_groups: in
 
 
 @kernel
-def gather(cells: Cells, subjects: Ints) -> Batch:
+def gather(strata: Strata, subjects: Ints) -> Batch:
     slots = 0
     for i in subjects:
-        slots = max(slots, cells.starts[i + 1] - cells.starts[i])
-    _, left, right = cells.products.shape
+        slots = max(slots, strata.starts[i + 1] - strata.starts[i])
+    _, left, right = strata.products.shape
     batch = Batch(np.zeros((slots, len(subjects)), np.int64), np.zeros((slots, left, right, len(subjects))))
     for s, i in enumerate(subjects):
-        for slot in range(cells.starts[i + 1] - cells.starts[i]):
-            cell = cells.starts[i] + slot
-            batch.pattern[slot, s] = cells.pattern[cell]
+        for slot in range(strata.starts[i + 1] - strata.starts[i]):
+            stratum = strata.starts[i] + slot
+            batch.pattern[slot, s] = strata.pattern[stratum]
             for a in range(left):
                 for b in range(right):
-                    batch.products[slot, a, b, s] = cells.products[cell, a, b]
+                    batch.products[slot, a, b, s] = strata.products[stratum, a, b]
     return batch
 
 

@@ -145,7 +145,7 @@ class _GivenNormal:
         factor, products = np.ascontiguousarray(self._factor[..., lanes]), self._products
         if products is None:
             return None, factor
-        own, draws = gather(products.cells, np.array([subject])), lanes.start + np.arange(factor.shape[2])
+        own, draws = gather(products.strata, np.array([subject])), lanes.start + np.arange(factor.shape[2])
         repeated = Batch(
             own.pattern + draws * len(products.observed), own.products.repeat(len(draws), axis=3)
         )

@@ -17,7 +17,7 @@ from longmix.numerics.arrays import Bools, Floats, Ints
 from longmix.numerics.lanes import mixed, product, solve_root, transposed
 from longmix.numerics.runs import run_products
 from longmix.numerics.threads import serial_blas
-from longmix.subject.crossproducts import Cells, Stacking, assemble, find_cells, gather, group_products
+from longmix.subject.crossproducts import Stacking, Strata, assemble, find_strata, gather, group_products
 from longmix.subject.evidence import Evidence
 from longmix.subject.update import condition
 
@@ -44,7 +44,7 @@ class CrossProducts:
     """All that Z' R^-1 [Z, X, y] needs of the rows, for each subject and at any R."""
 
     stacking: Stacking
-    cells: Cells
+    strata: Strata
     observed: Bools  # (patterns, outcomes)
     sources: Floats  # (sources, rows), in the basis
     pattern_of_row: Ints
@@ -58,10 +58,10 @@ class CrossProducts:
         for a, k in zip(*by_response.nonzero(), strict=True):
             np.add(sources[a], by_response[a, k] * panel.response[k], out=sources[a], where=panel.observed[k])
         observed, pattern_of_row = find_patterns(panel.observed)
-        starts, pattern, cell_of_row = find_cells(panel.starts, pattern_of_row, len(observed))
-        products = group_products(sources[:n_random_sources], sources, cell_of_row, len(pattern))
-        cells = Cells(starts, pattern, products)
-        return CrossProducts(stacking, cells, observed, sources, pattern_of_row, panel.starts)
+        starts, pattern, stratum_of_row = find_strata(panel.starts, pattern_of_row, len(observed))
+        products = group_products(sources[:n_random_sources], sources, stratum_of_row, len(pattern))
+        strata = Strata(starts, pattern, products)
+        return CrossProducts(stacking, strata, observed, sources, pattern_of_row, panel.starts)
 
     @property
     def n_subjects(self) -> int:
@@ -134,7 +134,7 @@ def _by_pattern(panel: Panel) -> Callable[[Parameters], Iterator[Floats]]:
     def stacks(parameters: Parameters) -> Iterator[Floats]:
         precision, _ = precisions(products.observed, np.ascontiguousarray(parameters.residuals.scale), 0.0)
         return (
-            assemble(products.stacking, gather(products.cells, own), precision) for own in products.batches()
+            assemble(products.stacking, gather(products.strata, own), precision) for own in products.batches()
         )
 
     return stacks

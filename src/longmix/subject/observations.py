@@ -251,7 +251,7 @@ def _visits(
         seen=products.observed,
         pattern=products.pattern_of_row[first : first + starts[-1]],
         stacking=products.stacking,
-        products=gather(products.cells, np.arange(subjects.start, subjects.stop)),
+        products=gather(products.strata, np.arange(subjects.start, subjects.stop)),
         embedding=np.eye(layout.n_effects)[np.concatenate([own.coordinates for own in outcomes])],
     )
 

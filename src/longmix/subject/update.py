@@ -20,12 +20,12 @@ from longmix.numerics.lanes import (
     transposed,
     weighted,
 )
-from longmix.subject.crossproducts import Cells, Stacking, assemble, gather
+from longmix.subject.crossproducts import Stacking, Strata, assemble, gather
 
 
 class Subjects(NamedTuple):
     stacking: Stacking
-    cells: Cells
+    strata: Strata
     lanes: int  # subjects to a batch
     chosen: Ints  # the subjects that count
     weights: Floats  # how many times each of them does
@@ -49,7 +49,7 @@ def explained(subjects: Subjects, spread: Floats, precision: Floats) -> tuple[Fl
     taken, log_det = np.zeros((size, size)), 0.0
     for start in range(0, len(subjects.chosen), subjects.lanes):
         weights = subjects.weights[start : start + subjects.lanes]
-        batch = gather(subjects.cells, subjects.chosen[start : start + subjects.lanes])
+        batch = gather(subjects.strata, subjects.chosen[start : start + subjects.lanes])
         products = assemble(subjects.stacking, batch, precision)
         inner = _spread_both_sides(products[:width], spread)
         half = product(products[width:], solve_root(inner, spread))

@@ -180,3 +180,14 @@ def test_a_refit_is_the_fit_to_the_repeated_centres():
     again = longmix.fit("count ~ t + (1 | site/id)", pd.concat(copies), family="poisson")
     assert found.coefficients == pytest.approx(again.estimate.point.coefficients, abs=1e-3)
     assert found.effects.scale == pytest.approx(again.estimate.point.effects.scale, abs=2e-3)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_rules_that_rise_for_some_subjects_give_the_fine_rules_fit(seed):
+    """A subject's rule moves the mode of their centre, so all are integrated again."""
+    rng, (subject, t) = np.random.default_rng(seed), np.divmod(np.arange(480), 4)
+    eta = rng.normal(0, 0.7, 10)[subject // 12] + rng.normal(0, 2, 120)[subject] - 0.4 * t - 1
+    data = pd.DataFrame({"id": subject, "t": t, "site": subject // 12, "y": rng.poisson(np.exp(eta))})
+    default, fine = (longmix.fit(f"y ~ t + {BOTH}", data, family="poisson", quadrature=n) for n in (None, 25))
+    assert default.converged
+    assert default.loglik == pytest.approx(fine.loglik, abs=0.02)

@@ -80,6 +80,12 @@ def test_large_coefficients_in_few_rows_are_not_put_down_to_rounding_error(monke
     assert not verdict(case, Oracle(case).best_loglik()).startswith("WRONG")
 
 
+def test_a_maximum_is_verified_through_the_rounding_error_of_its_gradient():
+    """The shared slope's variance is 1e9 times the least of the noise's."""
+    case = any_hard_case(3_100_413)
+    assert not verdict(case, Oracle(case).best_loglik()).startswith("WRONG")
+
+
 def test_a_maximum_that_is_lost_in_rounding_error_is_not_called_verified(monkeypatch):
     """The slopes' variance is 1e11 times the noise's. The second start comes as near as any."""
     monkeypatch.setattr("longmix.likelihood.multistart.MOST_STARTS", 2)

@@ -30,7 +30,7 @@ class Members(NamedTuple):
     """A batch of subjects, in order of centre."""
 
     subjects: Ints
-    cells: Batch
+    strata: Batch
     weights: Floats
     owner: Ints  # (lanes,) each one's place among the centres that count
     starts: Ints  # where each centre begins among the lanes
@@ -87,7 +87,7 @@ class Deviance(profiled.Deviance):
         kept = np.concatenate([u, width + np.arange(len(products))])
 
         def of_batch(members: Members) -> tuple[Floats, float, Floats]:
-            stack = assemble(self.subjects.stacking, members.cells, precision)
+            stack = assemble(self.subjects.stacking, members.strata, precision)
             half, taken, added = _eliminate(stack, own, members.weights)
             whole = np.add.reduceat(stack[kept[:, None], u], members.starts[:-1], axis=2)
             return taken, added, whole - members.products(half[kept], half[u])
@@ -110,7 +110,7 @@ class Deviance(profiled.Deviance):
 
     def of_subjects(self, state: profiled.State, centres: Conditional, members: Members) -> Conditional:
         """Under P, for the columns of W less what their centre's effects explain: P times those is V^-1 W."""
-        stack = assemble(self.subjects.stacking, members.cells, state.precision)
+        stack = assemble(self.subjects.stacking, members.strata, state.precision)
         given = condition(stack, self.spread_of(state.spread, False), state.whiten)
         less = self.of_columns(given, centres.mean.take(members.owner, 2))
         return given._replace(mean=given.mean - less.mean, wz=given.wz - less.wz)
@@ -135,7 +135,7 @@ class Deviance(profiled.Deviance):
         centres, stacking = self.of_centres(state), self.subjects.stacking
         out = np.zeros((len(state.whiten), len(state.whiten), len(self.weights)))
         for members in self.batches:
-            wz = mixed(state.whiten, assemble(stacking, members.cells, state.precision)[stacking.width :])
+            wz = mixed(state.whiten, assemble(stacking, members.strata, state.precision)[stacking.width :])
             out[..., members.centres] += members.products(wz, self.of_subjects(state, centres, members).mean)
         return np.moveaxis(out, 2, 0)
 
@@ -193,7 +193,7 @@ class Deviance(profiled.Deviance):
                 np.zeros((3, *state.precision.shape)),
             )
             sums = Sums(np.zeros(count), slopes, np.zeros((3, count, count)), tables)
-            add_batch(sums, stacking, members.cells, given, members.weights, whiten, effects, changes)
+            add_batch(sums, stacking, members.strata, given, members.weights, whiten, effects, changes)
             return sums
 
         def of_batch(members: Members) -> tuple[Sums, Floats]:
@@ -210,7 +210,7 @@ class Deviance(profiled.Deviance):
                 for a, b in effects
             ]
             for table in changes:
-                stack = assemble(stacking, members.cells, table)
+                stack = assemble(stacking, members.strata, table)
                 zz, wz = stack[: stacking.width], mixed(state.whiten, stack[stacking.width :])
                 misfit = np.concatenate([product(through, zz), minus_product(wz, given.mean, zz)])
                 stacks.append(members.products(misfit, through))
@@ -253,7 +253,7 @@ class Deviance(profiled.Deviance):
 
     @cached_property
     def batches(self) -> list[Members]:
-        stacking, cells, _, chosen, weights = self.subjects
+        stacking, strata, _, chosen, weights = self.subjects
         counted = np.flatnonzero(weights)
         order = counted[np.argsort(self.centre[chosen[counted]], kind="stable")]
         owner = np.cumsum(np.diff(self.centre[chosen[order]], prepend=-1) != 0) - 1
@@ -265,7 +265,7 @@ class Deviance(profiled.Deviance):
                 np.flatnonzero(np.diff(owner[part], prepend=-1, append=-1)),
             )
             batches.append(
-                Members(subjects, gather(cells, subjects), weights[order[part]], owner[part], starts)
+                Members(subjects, gather(strata, subjects), weights[order[part]], owner[part], starts)
             )
         return batches
 

@@ -44,6 +44,7 @@ class Nested(Deviance):
     """A subject's weight is that of their centre. What belongs to a centre as a whole goes to its first subject."""
 
     members: Members = field(kw_only=True)
+    separable = False
 
     def approximations(self, state: Evaluation) -> Iterator[tuple[Chunk, Integral]]:
         assert isinstance(state, WithCentres)

@@ -45,7 +45,7 @@ class Solution(solution.Solution):
     def _second_slopes(self, directions: Floats) -> Floats:
         deviance, state = self._deviance, self.optima[0].state
         centres = deviance.of_centres(state)
-        each = ((own.cells, deviance.of_subjects(state, centres, own)) for own in deviance.batches)
+        each = ((own.strata, deviance.of_subjects(state, centres, own)) for own in deviance.batches)
         within = corrections.subjects_second_slopes(self, directions * deviance.below, each)
         return within + deviance.changes(state).along(directions).second_slopes()
 
@@ -57,11 +57,11 @@ class Solution(solution.Solution):
         for first in range(0, len(explained), count := max(batch_size(len(summary.sources)) // patterns, 1)):
             own = explained[first : first + count]
             rows = np.flatnonzero((centre >= first) & (centre < first + count))
-            sources, cell = (
+            sources, stratum = (
                 summary.sources.take(rows, 1),
                 (centre[rows] - first) * patterns + summary.pattern_of_row[rows],
             )
-            totals = np.split(group_products(sources, sources, cell, len(own) * patterns), len(own))
+            totals = np.split(group_products(sources, sources, stratum, len(own) * patterns), len(own))
             plain = np.array([assemble_totals(stacking, table, state.precision) for table in totals])
             whole = state.whiten @ plain @ state.whiten.T - own
             yield whole[:, :-1, :-1], whole[:, :-1, -1]

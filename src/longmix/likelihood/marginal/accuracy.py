@@ -147,7 +147,9 @@ class _FinerRules(Reference):
         """A subject who reaches the reference's grid has been integrated on it already."""
         own, finer, quadrature = iterate.state, self._state, iterate.deviance.quadrature
         quadrature = replace(quadrature, levels=quadrature.levels + rough, blurs=self._finer.blurs)
-        alike = self._finer.finest.grid and quadrature.groups == self._finer.groups
+        alike = (
+            iterate.deviance.separable and self._finer.finest.grid and quadrature.groups == self._finer.groups
+        )
         if not (alike and (quadrature.levels == self._finer.levels)[rough].all()):
             return under(iterate, quadrature)
         deviance = replace(iterate.deviance, quadrature=quadrature)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -80,6 +80,7 @@ class Deviance:
     weights: Floats  # (subjects,)
     springs: Springs
     floor: float = field(default=FLOOR, kw_only=True)  # under residual variances
+    separable: ClassVar[bool] = True  # whether each subject's terms are free of the others' rules
 
     @cached_property
     def n_subjects(self) -> float:

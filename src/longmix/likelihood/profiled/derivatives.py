@@ -44,7 +44,7 @@ def derivative_sums(
     sums = Sums(np.zeros(count), np.zeros((count, size, size)), second, residuals)
     for start in range(0, len(subjects.chosen), subjects.lanes):
         weights = subjects.weights[start : start + subjects.lanes]
-        batch = gather(subjects.cells, subjects.chosen[start : start + subjects.lanes])
+        batch = gather(subjects.strata, subjects.chosen[start : start + subjects.lanes])
         given = condition(assemble(subjects.stacking, batch, precision), spread, whiten)
         add_batch(sums, subjects.stacking, batch, given, weights, whiten, entries, changes)
     return sums

@@ -25,8 +25,8 @@ def can_fix_coefficients(deviance: Deviance) -> bool:
 
 def at_fixed_coefficients(deviance: Deviance, state: State) -> Deviance:
     """The deviance with the coefficients held at this state's. Having no X, its derivatives cost far less."""
-    (column, source, starts, n_random, width), cells = deviance.subjects.stacking, deviance.subjects.cells
-    _, n_kept, n_sources = cells.products.shape
+    (column, source, starts, n_random, width), strata = deviance.subjects.stacking, deviance.subjects.strata
+    _, n_kept, n_sources = strata.products.shape
     # The new sources are the random columns, then each outcome's residual.
     transform = np.vstack([np.eye(n_kept, n_sources), deviance.residual_recipes(state)])
     residual = n_kept + owners(starts)
@@ -38,10 +38,10 @@ def at_fixed_coefficients(deviance: Deviance, state: State) -> Deviance:
         n_random,
         width,
     )
-    cells = cells._replace(products=np.tensordot(cells.products, transform, (2, 1)))
+    strata = strata._replace(products=np.tensordot(strata.products, transform, (2, 1)))
     return replace(
         deviance,
-        subjects=deviance.subjects._replace(stacking=stacking, cells=cells),
+        subjects=deviance.subjects._replace(stacking=stacking, strata=strata),
         patterns=deviance.patterns._replace(totals=transform @ deviance.patterns.totals @ transform.T),
     )
 

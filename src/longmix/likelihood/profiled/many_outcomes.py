@@ -1,9 +1,9 @@
 """The sums of `derivatives`, for many outcomes. There the entries of R are too many to visit one by one.
 
 For the entry (a, b), [Z, W]' S R_e S Z is the sum over f of g[f, a] h[f, b]' + g[f, b] h[f, a]'. Here f runs through a
-subject's cells and random sources, h[f, b] picks that source's columns of Z and weights them by row b of S, and g[f, a]
-holds the source's cross-products with [Z, W], weighted by row a. With few f, each sum over all entries is one matrix
-product.
+subject's strata and random sources, h[f, b] picks that source's columns of Z and weights them by row b of S, and
+g[f, a] holds the source's cross-products with [Z, W], weighted by row a. With few f, each sum over all entries is one
+matrix product.
 """
 
 import numpy as np
@@ -22,13 +22,13 @@ SHARE = 512  # subjects to a task. Fewer do not repay filling its table of slope
 
 def is_quicker(subjects: Subjects, n_entries: int) -> bool:
     """By counting the multiplications for one subject. `n_entries` are R's."""
-    stacking, cells = subjects.stacking, subjects.cells
+    stacking, strata = subjects.stacking, subjects.strata
     z, k = stacking.width, len(stacking.n_random)
     w = int(stacking.column[-1]) + 1 - z
     one_by_one = n_entries * z * (2 * w * w + 4 * w * z + 4 * z * z + n_entries * (w + z))
     if one_by_one < _OVERHEAD:
         return False
-    f = int(np.diff(cells.starts).max()) * cells.products.shape[1]
+    f = int(np.diff(strata.starts).max()) * strata.products.shape[1]
     return _OVERHEAD + f * k * k * (w * w + 3 * z * z + 3 * f * (k * k + w + z)) < one_by_one
 
 
@@ -39,7 +39,7 @@ def factored_sums(
     own = derivative_sums(subjects, spread, precision, whiten, effects, np.empty((0, *precision.shape)))
     n, more = len(effects), (0, len(residuals))
     second = np.pad(own.second, ((0, 0), more, more))
-    batch = gather(subjects.cells, subjects.chosen)
+    batch = gather(subjects.strata, subjects.chosen)
     given = condition(assemble(subjects.stacking, batch, precision), spread, whiten)
     root, mean, _, wz, through = Conditional(*(np.moveaxis(stack, 2, 0).copy() for stack in given))
     g, h = _factors(subjects.stacking, batch, precision)

@@ -20,9 +20,10 @@ from longmix.likelihood.multistart import (
     multistart,
     starting_points,
 )
-from longmix.likelihood.optimise import Minimum, minimise
+from longmix.likelihood.optimise import VERIFIED, Minimum, minimise
 from longmix.likelihood.parameterise import Point
 from longmix.likelihood.profiled import starts
+from longmix.likelihood.profiled.averaged import Averaged
 from longmix.likelihood.profiled.deviance import Deviance, State
 from longmix.likelihood.profiled.fixed_coefficients import (
     at_fixed_coefficients,
@@ -110,6 +111,10 @@ def finished(optima: Sequence[LocalOptimum], names: Sequence[str]) -> list[Local
         best, *others = distinct([optimise(best.deviance, best.state), *others])
     if not best.bounded:
         raise ModelError(unbounded(best.state.point, names))
+    if not best.converged:  # or rounding error may hide that it has arrived
+        best = replace(
+            best, minimum=minimise(Averaged(best.deviance), best.state, 1.0, VERIFIED, most_steps=20)
+        )
     return [best, *(other for other in others if other.bounded)]
 
 
@@ -218,8 +223,8 @@ def _rests_on_few(deviance: Deviance) -> bool:
 
 def _squares(deviance: Deviance) -> Floats:
     """(subjects, random columns)"""
-    cells = deviance.subjects.cells
-    return np.add.reduceat(cells.products.diagonal(axis1=1, axis2=2), cells.starts[:-1])
+    strata = deviance.subjects.strata
+    return np.add.reduceat(strata.products.diagonal(axis1=1, axis2=2), strata.starts[:-1])
 
 
 def _has_weak_loadings(optimum: LocalOptimum) -> bool:
@@ -239,8 +244,8 @@ def _unknown_effects(optimum: LocalOptimum) -> float:
 
     Under one, each subject's effects are as good as seen. All then weigh the same, whatever their designs.
     """
-    (stacking, cells, _, chosen, weights), state = optimum.deviance.subjects, optimum.state
-    products = assemble(stacking, gather(cells, chosen), state.precision)
+    (stacking, strata, _, chosen, weights), state = optimum.deviance.subjects, optimum.state
+    products = assemble(stacking, gather(strata, chosen), state.precision)
     return float(np.trace(condition(products, state.spread, state.whiten).through).dot(weights))
 
 

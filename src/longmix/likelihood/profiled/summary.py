@@ -22,9 +22,9 @@ class Summary(CrossProducts):
     def conditionals(
         self, spread: Floats, precision: Floats, whiten: Floats
     ) -> Iterator[tuple[Ints, Batch, Conditional]]:
-        """Batch by batch: the subjects, their cells, and their effects given the data."""
+        """Batch by batch: the subjects, their strata, and their effects given the data."""
         for index in self.batches():
-            batch = gather(self.cells, index)
+            batch = gather(self.strata, index)
             yield index, batch, condition(assemble(self.stacking, batch, precision), spread, whiten)
 
     def subjects(self, weights: Floats | None = None) -> Subjects:
@@ -34,7 +34,7 @@ class Summary(CrossProducts):
         size = len(index) + -len(index) % 8
         chosen, counts = np.zeros(size, np.int64), np.zeros(size)
         chosen[: len(index)], counts[: len(index)] = index, weights[index]
-        return Subjects(self.stacking, self.cells, self.lanes, chosen, counts)
+        return Subjects(self.stacking, self.strata, self.lanes, chosen, counts)
 
     def patterns(self, weights: Floats | None = None) -> Patterns:
         by_row = None if weights is None else weights.repeat(self.starts[1:] - self.starts[:-1])

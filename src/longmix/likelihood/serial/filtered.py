@@ -26,7 +26,7 @@ from longmix.numerics import kalman
 from longmix.numerics.arrays import Bools, Floats, Ints
 from longmix.numerics.runs import run_products, run_transforms
 from longmix.numerics.threads import in_parallel
-from longmix.subject.crossproducts import Cells, Stacking
+from longmix.subject.crossproducts import Stacking, Strata
 from longmix.subject.update import Conditional, Subjects, condition
 
 FLOOR = 1e-11  # added to each value's variance, as a share of its outcome's
@@ -142,10 +142,10 @@ class Filtered:
         if not math.isfinite(log_det + np.sum(total)):
             return State(position, math.inf, [])
         n, outcomes = len(self.weights), len(position.effects.loadings)
-        cells = Cells(
+        strata = Strata(
             np.arange(n + 1), np.zeros(n, np.int64), np.concatenate([part.products for part in parts])
         )
-        subjects = Subjects(self._stacking, cells, _LANES, np.arange(n), self.weights)
+        subjects = Subjects(self._stacking, strata, _LANES, np.arange(n), self.weights)
         # One pattern with one outcome, whose variance is the floor of 1.
         patterns = Patterns(np.eye(1, outcomes, dtype=bool), np.ones(1), np.array([total]))
         inner = self._inner(subjects, patterns)

@@ -165,7 +165,7 @@ class Answer:
             row = row.assign(**np.exp(row[list(measure.columns)].clip(-700, 700))) if ratio else row
             value = self._stated(row, measure, decimals_for(measure.figures(row), measure.ratio))
             said.append(
-                f"For {self.naming.term(term)}, the {measure.words} of {self.naming(name)} was {value}."
+                f"For {self.naming.term(term)}, the {measure.words} of {self.naming.curve_of(name)} was {value}."
             )
         return said
 
@@ -177,11 +177,11 @@ class Answer:
         decimals, sign = decimals_for(measure.figures(own)), "%" * ("%" in measure.words)
         if "quantity" in rows:
             visit, rated = visit_words(time, first["time"], naming), ""
-            text = f"At {visit}, the adjusted {measure.words} of {naming(outcome)} was"
+            text = f"At {visit}, the adjusted {measure.words} of {naming.curve_of(outcome)} was"
         else:
             scale = "" if first["scale"] in ("outcome", "log") else f"the {first['scale']} of "
             span, rated = naming.times(time, unit, first["start"], first["end"]), f" {per}"
-            text = f"Over {span}, {scale}{naming(outcome)} changed by"
+            text = f"Over {span}, {scale}{naming.curve_of(outcome)} changed by"
         if not chosen.others:
             return f"{text} {self._stated(own.assign(p=np.nan), measure, decimals, sign + rated)}."
         values = (number_text(value, decimals) + sign + rated for value in measure.figures(own)[:, 0])

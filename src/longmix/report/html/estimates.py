@@ -61,6 +61,9 @@ _CAPTIONS = {
 _OBSERVED = (
     " Open marks are the observed means of those still followed, which dropout can pull away from the curve."
 )
+_BOUNDS = (
+    " A triangle is a mean with censored values set to their limits. It points to where the true mean lies."
+)
 _PER_FIGURE = 3  # outcomes, so that a figure fits on a printed page
 
 Look = dict[str, Any]  # the options that every plot takes
@@ -172,13 +175,10 @@ def _in_brief(answer: Answer, screen: Screen, look: Look) -> Iterator[Block]:
     seen = estimate.dataset is not None and not screen.exposures and not isinstance(asked.by, Mapping)
     seen = seen and (asked.by is False or bool(splitting(estimate, asked.by)))
     observed = seen and not any(family.inflated for family in estimate.model.families)
+    caption = _OBSERVED + _BOUNDS * estimate.panel.has_limits if observed else ""
     added = {"observed": observed, "at_risk": seen and len(estimate.names) <= 2}
     for figure in _figures(estimate, "curve", 3 * _PER_FIGURE, **_curve_options(asked), **added, **look):
-        yield (
-            replace(figure, caption=figure.caption + _OBSERVED * observed)
-            if isinstance(figure, Picture)
-            else figure
-        )
+        yield (replace(figure, caption=figure.caption + caption) if isinstance(figure, Picture) else figure)
 
 
 def _curve_options(asked: Effect) -> dict[str, Any]:

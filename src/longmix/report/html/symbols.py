@@ -20,6 +20,7 @@ _LINKS = {"identity": "", "log": "log ", "logit": "logit "}
 _RHO = "<var>&rho;</var>"
 _EXPONENTIAL = "exp(&minus;|{j} &minus; {k}| / <var>r</var><sub>{group}</sub>)"
 # What multiplies the variance. {j} and {k} are the two times.
+_ANY = _RHO + "<sub>{g}jk</sub>"
 _CORRELATIONS = {
     "cs": _RHO + "<sub>{group}</sub> for j ≠ k",
     "ar1": _RHO + "<sub>{group}</sub><sup>|j &minus; k|</sup>",
@@ -179,7 +180,7 @@ def _serial(problem: Problem, k: int, tag: str) -> list[Markup]:
                 else _symbol(sd, own[:-1]) + Markup("<sup>2</sup>")
             )
             times = {name: time + Markup("<sub>i{}</sub>").format(name) for name in "jk"}
-            value += " " + Markup(_CORRELATIONS[term.name.removesuffix("h")]).format(
+            value += " " + Markup(_CORRELATIONS.get(term.name.removesuffix("h"), _ANY)).format(
                 g=own, group=own[:-1], **times
             )
         if weights and term.replaces_residual:

@@ -124,6 +124,9 @@ def _figure(estimate: Estimate, look: _Look, time: str | None, by: Any, span: An
         if look.observed:
             handles.append(Line2D([], [], color=INK, marker="o", mfc="white", ms=4, ls=""))
             entries.append("observed")
+        if look.observed and estimate.panel.has_limits:
+            handles.append(marks.censored_handle())
+            entries.append("at most, or at least")
         if handles:
             key(figure, handles, entries, ", ".join(map(naming, found.by)) or None)
     return figure

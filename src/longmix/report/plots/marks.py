@@ -32,12 +32,17 @@ def sides(dataset: Dataset, k: int) -> Floats:
     return np.zeros(len(dataset.rows)) if panel.sides is None else panel.sides[k]
 
 
-def censored(axes: Axes, x: Floats, y: Floats, sides: Floats, size: float = 14) -> None:
+def censored(axes: Axes, x: Floats, y: Floats, sides: Floats, size: float = 14, colour: str = INK) -> None:
     """Open triangles on the censored points alone. Each points to where its value lies."""
     for side, marker in ((-1, "v"), (1, "^")):
         if len(own := np.flatnonzero(sides == side)):
             own = np.random.default_rng(0).permutation(own)[:_MOST_TRIANGLES]
-            look: dict[str, Any] = {"facecolors": "white", "edgecolors": INK, "lw": 0.5, "rasterized": True}
+            look: dict[str, Any] = {
+                "facecolors": "white",
+                "edgecolors": colour,
+                "lw": 0.5,
+                "rasterized": True,
+            }
             axes.scatter(x[own], y[own], size, marker=marker, zorder=2, label="censored", **look)
 
 

@@ -21,7 +21,10 @@ _LINE = 11  # points
 
 
 def observed_means(axes: Axes, estimate: Estimate, k: int, time: str, chosen: Groups) -> None:
-    """At each visit, or in bins of time where there is no schedule. A mean of under five subjects is left out."""
+    """At each visit, or in bins of time where there is no schedule. A mean of under five subjects is left out.
+
+    With censored values set to their limits, a mean is only a bound. With limits on both sides it is not even that.
+    """
     family = estimate.model.families[k]
     if family.inflated:
         raise ModelError(
@@ -38,12 +41,15 @@ def observed_means(axes: Axes, estimate: Estimate, k: int, time: str, chosen: Gr
         visits = own.assign(y=np.log(own["y"]) if logged else own["y"]).groupby(
             x if len(np.unique(x)) <= _MOST_VISITS else marks.bins(x, max(len(x) // 15, 25))
         )
-        found = visits[["x", "y"]].mean()[visits["subject"].nunique() > FEW]
+        least, most = visits["side"].min().clip(upper=0), visits["side"].max().clip(lower=0)
+        found = visits[["x", "y"]].mean().assign(side=least + most)
+        found = found[(visits["subject"].nunique() > FEW) & (least * most == 0)]
         found = found[found["x"].between(low - 1e-9, high + 1e-9)]
-        y = np.exp(found["y"]) if logged else found["y"]
-        axes.plot(
-            found["x"], y, MARKERS[g], color=COLOURS[g], mfc="white", ms=4, mew=0.9, clip_on=False, zorder=3
-        )
+        found = found.assign(y=np.exp(found["y"]) if logged else found["y"])
+        x, y, side = found[["x", "y", "side"]].to_numpy().T
+        marks.censored(axes, x, y, side, colour=COLOURS[g])
+        x, y = x[side == 0], y[side == 0]
+        axes.plot(x, y, MARKERS[g], color=COLOURS[g], mfc="white", ms=4, mew=0.9, clip_on=False, zorder=3)
 
 
 def numbers_at_risk(
@@ -92,7 +98,7 @@ def _values(estimate: Estimate, k: int, time: str, chosen: Groups) -> Iterator[t
         )
     table = pd.DataFrame(
         {"subject": data.panel.subject_of_row, "x": times_of(data, time), "y": marks.values(data, k)}
-    )
+    ).assign(side=marks.sides(data, k))
     for g, setting in enumerate(chosen.settings):
         own = np.ones(len(table), dtype=bool)
         for name in chosen.by:

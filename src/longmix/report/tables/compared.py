@@ -43,7 +43,7 @@ class Compared:
 
     def _of(self, outcome: str, rows: pd.DataFrame) -> Iterator[Panel]:
         places, compared = np.resize(self.chosen.rows, (len(rows), 2)).T
-        rows, heading = rows.assign(place=places, compared=compared == 1), self.style.naming(outcome)
+        rows, heading = rows.assign(place=places, compared=compared == 1), self.style.naming.curve_of(outcome)
         per = self.style.naming.per(self.time, self.time_unit) if self.time else ""
         measures = {own: measure_of(part, bool(own), per) for own, part in rows.groupby("compared")}
         yield from self._laid_out(heading, rows, measures)

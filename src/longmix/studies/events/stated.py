@@ -17,6 +17,7 @@ from longmix.design.needs import need
 from longmix.design.records import Dataset, Design, FollowUp, Variable, as_column
 from longmix.errors import ModelError, listed, require_choice
 from longmix.model.events import Baseline, Event, thetas
+from longmix.model.processes import WANDERING
 from longmix.model.simulate import draw_level
 from longmix.numerics.arrays import Floats, Ints
 from longmix.studies import stated
@@ -89,7 +90,7 @@ def _stated_design(cohorts: Cohorts, table: pd.DataFrame, said: Statement) -> De
     if any(own.entry for own in formulas):
         raise ModelError(f"Delayed entry can be simulated only from a fit that has it. Write {_EXAMPLE}.")
     serial = [term for formula in design.parsed for term in formula.right.serial]
-    lasting = [term.call.label for term in serial if term.name in ("brownian", "ibm")]
+    lasting = [term.call.label for term in serial if term.name in WANDERING]
     if any(own.associations for own in formulas) and (lasting or not cohorts.model.layout.n_effects):
         raise ModelError(
             "A hazard follows a subject's curve, which is made of fixed and random terms. "
