@@ -15,6 +15,8 @@ from longmix.numerics.arrays import Bools, Floats, Ints
 
 Values = Floats | Labels
 
+DROPPED = "droplevels({})"  # where `learned` keeps the levels that are left, if a factor has lost any
+
 
 @dataclass(frozen=True, eq=False)
 class Evaluator:
@@ -67,7 +69,7 @@ class Evaluator:
 
     def _without_unused(self, expression: Expression, groups: Labels, learning: bool) -> Labels:
         """As in lme4, a level that no training row has gets no column."""
-        key = f"droplevels({expression.label})"
+        key = DROPPED.format(expression.label)
         if learning and isinstance(groups.contrasts, str) and (used := groups.used_levels()) != groups.levels:
             self.learned[key] = {"levels": list(used)}
         return self._as_learned(expression, groups, key) if key in self.learned else groups

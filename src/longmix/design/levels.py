@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from longmix.design.evaluator import Evaluator, require_known
+from longmix.design.evaluator import DROPPED, Evaluator, require_known
 from longmix.design.expression import Column, Expression, calls, is_call, quoted
 from longmix.design.formula import Formula
 from longmix.design.values import Labels, Options, digits
@@ -128,14 +128,9 @@ def _learned(formula: Formula, value: Labels, learned: Mapping[str, Options]) ->
             f"its threshold has no estimate. To model the levels that do occur, write factor({quoted(name)}), or use "
             "cat.remove_unused_categories()."
         )
-    # The evaluator has dropped a listed level that no row has.
-    stated = (
-        learned.get(formula.response.label, {}).get("levels", ()) if _lists_levels(formula.response) else ()
-    )
-    if len(stated) > len(used):
-        absent = [own for own in stated if own not in used] if set(used) < set(stated) else []
+    if _lists_levels(formula.response) and DROPPED.format(formula.response.label) in learned:
         raise DataError(
-            f"Of the levels listed for the ordinal outcome {name!r}, {listed(map(repr, absent)) or 'one'} never occurs in "
-            "the rows used, so its threshold has no estimate. Check its spelling, or take it out of the list."
+            f"A level that is listed for the ordinal outcome {name!r} never occurs in the rows used, so its threshold "
+            f"has no estimate. Check its spelling, or list only {listed(map(repr, used), most=_MOST_LEVELS)}."
         )
     return used

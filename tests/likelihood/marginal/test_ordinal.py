@@ -131,7 +131,11 @@ def test_only_the_order_of_the_levels_counts(fit, data, left, sign):
         ),
         ("factor(stage) ~ t + (1 | id)", lambda d: d.stage.astype(str), "needs its levels in order"),
         (FORMULA, lambda d: d.stage.cat.add_categories("dead"), r"'dead'.*never occurs.*factor\(stage\)"),
-        ("factor(stage, levels = c(1, 2, 9, 3, 4)) ~ t + (1 | id)", lambda d: d.y0, "'9'.*never occurs"),
+        (
+            "factor(stage, levels = c(1, 2, 9, 3, 4)) ~ t + (1 | id)",
+            lambda d: d.y0,
+            "never occurs.*only '1', '2', '3' and '4'",
+        ),
         (FORMULA, lambda d: d.index / 7, "has 400 levels"),
         (FORMULA, lambda d: 2, "never varies"),
         (FORMULA, lambda d: d.y0.mask(d.index == 3, 999), "999"),
