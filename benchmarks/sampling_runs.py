@@ -65,6 +65,8 @@ def measure_study(cohorts):
         "paper",
         "--seed",
         "1",
+        "--most-sweeps",
+        "8000",
         "--json",
     ]
     wall, cpu, megabytes, output = harness.run_measured([*command, "--replicates", cohorts])
