@@ -45,6 +45,12 @@ def find_strata(starts: Ints, pattern_of_row: Ints, n_patterns: int) -> tuple[In
     stratum_of_row, latest = np.empty(len(pattern_of_row), np.int64), np.zeros(n_patterns, np.int64)
     count = 0
     for i in range(len(starts) - 1):
+        if n_patterns == 1 and starts[i] < starts[i + 1]:  # the usual case needs no look at each row
+            pattern[count] = 0
+            for row in range(np.uint64(starts[i]), np.uint64(starts[i + 1])):
+                stratum_of_row[row] = count
+            stratum_starts[i + 1] = count = count + 1
+            continue
         for row in range(starts[i], starts[i + 1]):
             p = pattern_of_row[row]
             if latest[p] <= stratum_starts[i]:

@@ -12,9 +12,10 @@ from longmix.model.terms import ObservationTerm
 from longmix.numerics.arrays import Bools, Floats, Ints
 from longmix.numerics.lanes import product, transposed
 from longmix.subject.censored import CensoredTerm, blurred, through_guide
-from longmix.subject.conditioning import Conditioning, StandardParameters, SubjectScores
+from longmix.subject.conditioning import StandardParameters, SubjectScores
 from longmix.subject.densities import BASE, FIRST, LINEAR, coefficient_derivatives, derivatives
 from longmix.subject.guide import Guide, loose_zeros, walls
+from longmix.subject.laplace_steps import at_the_mode, with_modes_following
 from longmix.subject.modes import Integrand, find_modes
 from longmix.subject.observations import Chunk
 from longmix.subject.quadrature import correct, probabilities
@@ -87,16 +88,10 @@ class Laplace:
         self.at_modes, spread = AtModes(t, f), product(root, inverse)
         self._spread = spread
         self._white, self._mean = white, 0.0 if mean is None else mean
-        self._score = terms[LINEAR] + f[1]
-        # With large counts, the rounding of t shows in the score. One more Newton step, linearised, removes it.
-        left = applied(inverse, row_sums(whitened, self._score, cells.starts) - white)
-        self._left = on_rows(applied(spread, left)[None], z, cells.owner)[0]
-        self._score += f[2] * self._left
-        information = -row_products(z * f[2], z, cells.starts)
-        self.conditioning = Conditioning(
-            row_sums(z, self._score, cells.starts), information, product(spread, spread)
+        self._score, self._left, self.conditioning, log_det = at_the_mode(
+            self.integrand, terms[LINEAR], z, spread, white, inverse, f
         )
-        self.loglik = height + constant + np.log(inverse.diagonal()).sum(axis=1)
+        self.loglik = height + constant + log_det
         # Even a single node corrects a guide.
         self._levels = np.unique(quadrature.levels).tolist() if self.guide else quadrature.corrections
         if self._levels:
@@ -149,13 +144,12 @@ class Laplace:
         """
         cells, z, (t, f), corrected = self._cells, self._z, self.at_modes, bool(self._levels)
         by_covariance = self._by_covariance() if corrected else None
-        turned = on_rows(self.conditioning.by_information(by_covariance), z, cells.owner)
-        by_weight = (turned * z).sum(axis=0)  # a cell's weight is -f''
-        by_t = (self._slopes[0] if corrected else 0.0) - by_weight * f[3]
-        by_mode = row_sums(z, by_t, cells.starts) + by_later
-        shift = applied(self.conditioning.covariance, by_mode)[None]
-        moved = on_rows(shift, z, cells.owner)[0]
-        total = self._score + by_t + f[2] * moved  # in the predictors, with the modes following
+        total = self._slopes[0].copy() if corrected else np.zeros(len(t))
+        by_mode, covariance = np.zeros(self._white.shape) + by_later, self.conditioning.covariance
+        turned, by_weight, shift, moved = with_modes_following(
+            self.integrand, z, f, self.conditioning.by_information(by_covariance), covariance, total, by_mode
+        )
+        total += self._score  # in the predictors
         moved += self._left
         for own, place in zip(cells.outcomes, cells.places, strict=True):
             scores.coefficients[own.coefficients] += row_sums(own.x, total[place], own.starts)
@@ -165,7 +159,7 @@ class Laplace:
             self._add_own_scores(scores, total, t + moved, by_own)
         by_z = np.empty((0, len(t)))
         if scores.loadings is not None or cells.tied:
-            by_z = total * self.mode.take(cells.owner, 1) + self._score * shift[0].take(cells.owner, 1)
+            by_z = total * self.mode.take(cells.owner, 1) + self._score * shift.take(cells.owner, 1)
             by_z -= 2 * f[2] * turned
             if corrected:
                 by_z += on_rows(self._root, self._slopes[1 : 1 + len(z)], cells.owner)

@@ -216,15 +216,14 @@ def _rests_on_few(deviance: Deviance) -> bool:
     """
     squares = _squares(deviance)
     few = min(REGULAR_SUBJECTS, len(squares) / 4)
-    return bool(
-        (np.square(np.einsum("sc->c", squares)) < few * np.einsum("sc,sc->c", squares, squares)).any()
-    )
+    return any(own.sum() ** 2 < few * own.dot(own) for own in squares.T)
 
 
 def _squares(deviance: Deviance) -> Floats:
     """(subjects, random columns)"""
     strata = deviance.subjects.strata
-    return np.add.reduceat(strata.products.diagonal(axis1=1, axis2=2), strata.starts[:-1])
+    squares = strata.products.diagonal(axis1=1, axis2=2)
+    return squares if len(squares) == len(strata.starts) - 1 else np.add.reduceat(squares, strata.starts[:-1])
 
 
 def _has_weak_loadings(optimum: LocalOptimum) -> bool:
