@@ -34,8 +34,8 @@ def _ordinal(problem: Problem) -> str:
 
 
 def _outcomes(problem: Problem, is_meant: Callable[[Family], bool]) -> str:
-    pairs = zip(problem.names, problem.model.families, strict=True)
-    return listed(f"the {family.name} outcome {name}" for name, family in pairs if is_meant(family))
+    meant = [(k, family) for k, family in enumerate(problem.model.families) if is_meant(family)]
+    return listed(f"the {family.name} outcome {problem.names[k]}" for k, family in meant) if meant else ""
 
 
 def _extra_zeros(problem: Problem) -> str:
@@ -55,7 +55,8 @@ def _lasting_residuals(problem: Problem) -> str:
 
 
 def _serial_terms(problem: Problem, of_level: bool) -> str:
-    terms = (term for formula in problem.design.parsed for term in formula.right.serial)
+    if not (terms := [term for formula in problem.design.parsed for term in formula.right.serial]):
+        return ""
     kinds = {name for name, kind in PROCESSES.items() if not kind.residual}
     return listed(dict.fromkeys(term.call.label for term in terms if (term.name in kinds) == of_level))
 
