@@ -284,7 +284,7 @@ def _log_beta(t: float, c: float, d: float) -> tuple[float, float, float, float,
     """f and its three derivatives in t, then those of f, f' and f'' in c. The compiler drops what is not used."""
     e = _power(t, True)
     p, q = (1.0 if t > 0 else e) / (1 + e), (e if t > 0 else 1.0) / (1 + e)
-    (a0, a1, a2, a3), (b0, b1, b2, b3) = _log_gamma(c * p), _log_gamma(c * q)
+    (a0, a1, a2, a3), (b0, b1, b2, b3) = log_gamma(c * p), log_gamma(c * q)
     # f' = u g, where u is the slope of c p.
     u = c * p * q
     u1, u2 = u * (q - p), u * (1 - 6 * p * q)
@@ -296,7 +296,7 @@ def _log_beta(t: float, c: float, d: float) -> tuple[float, float, float, float,
 
 
 @inlined
-def _log_gamma(x: float) -> tuple[float, float, float, float]:
+def log_gamma(x: float) -> tuple[float, float, float, float]:
     """log Gamma(x) and its three derivatives: Stirling's series at x + 10, and the recurrence back from there."""
     product, slope, squares, cubes = 1.0, 0.0, 0.0, 0.0
     for j in range(10):

@@ -9,6 +9,7 @@ from longmix.numerics.cholesky import factor_stack, solve_stack, solve_stack_tra
 from longmix.numerics.jit import kernel
 from longmix.numerics.special import exp, log
 from longmix.numerics.vectors import add
+from longmix.subject.densities import log_gamma
 from longmix.subject.importance.densities import quadratic, term_values
 from longmix.subject.importance.records import (
     GaussianApproximation,
@@ -39,8 +40,13 @@ def approximate(
             half, shape = lanes.df[g, s] / 2, (lanes.df[g, s] + terms.counts[g]) / 2
             gaussian.centre[g, s] = log(shape / (half + distances[g] / 2))
             gaussian.spread[g, s] = 1 / math.sqrt(shape)
-            constant = -math.lgamma(shape) if lanes.by_visit[g] else half * log(half) - math.lgamma(half)
-            gaussian.log_constant[s] += constant - 0.5 * log(shape)
+            gaussian.log_constant[s] -= 0.5 * log(shape)
+        device, count = lanes.by_visit[g], terms.counts[g]
+        for s in range(n):
+            half = lanes.df[g, s] / 2
+            gaussian.log_constant[s] -= log_gamma(half + count / 2 if device else half)[0]
+        for s in range(0 if device else n):
+            gaussian.log_constant[s] += lanes.df[g, s] / 2 * log(lanes.df[g, s] / 2)
     return gaussian
 
 
@@ -73,6 +79,7 @@ def _add_terms(gaussian: GaussianApproximation, terms: SubjectTerms, lanes: Lane
             for i in effects:
                 if z[a, i] != 0:
                     add(gaussian.score[block, i], score, z[a, i])
+                if z[a, i] * shared != 0:
                     add(gaussian.skew_score[block, i], skew_score, z[a, i])
 
 
