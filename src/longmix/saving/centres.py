@@ -39,7 +39,8 @@ def shareable(problem: Problem) -> KnownCentres | None:
             panel.x[np.ix_(own, chosen[centre] & seen)]
             for own, seen in zip(sums, panel.observed, strict=True)
         )
-        ranks = sum(int(np.linalg.matrix_rank(part)) for part in parts if part.size)
+        each = [int(np.linalg.matrix_rank(part)) for part in parts if part.size]
+        ranks = max(each, default=0) if problem.model.layout.common else sum(each)
         return size * int(np.count_nonzero(chosen)) - ranks - size * (size + 1) // 2
 
     left, by_size = (
