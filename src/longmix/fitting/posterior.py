@@ -139,10 +139,8 @@ def _settings(
         raise ModelError(f"target_ess must be a number from 10 to 100,000, not {target_ess!r}.")
     if draws is not None and most_sweeps is not None:
         raise ModelError("Give draws or most_sweeps, not both: draws already sets the length of the run.")
-    chains, thin = (
-        whole("chains", chains, 1, _MOST_CHAINS),
-        thin if thin is None else whole("thin", thin, 1, _MOST_SWEEPS),
-    )
+    chains = whole("chains", chains, 1, _MOST_CHAINS)
+    thin = None if thin is None else whole("thin", thin, 1, _MOST_SWEEPS)
     return RunSettings(
         chains=chains,
         draws=None if draws is None else whole("draws", draws, 10, _MOST_DRAWS // chains),

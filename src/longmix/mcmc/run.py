@@ -161,10 +161,8 @@ def _until_converged(ensemble: _Ensemble, settings: RunSettings) -> bool:
     """Lengthen the run by what the diagnostics say is lacking. Returns whether the cap came first."""
     ensemble.warm_up(_FIRST_WARMUP if settings.warmup is None else settings.warmup)
     wanted, most = settings.target_ess / settings.chains, settings.most_sweeps or MOST_SWEEPS
-    draws, stage = (
-        min(int(np.clip(10 * wanted, 200, _FIRST_DRAWS)), math.ceil(most / ensemble.thin)),
-        "sampling",
-    )
+    draws = min(int(np.clip(10 * wanted, 200, _FIRST_DRAWS)), math.ceil(most / ensemble.thin))
+    stage = "sampling"
     while True:
         ensemble.extend(draws, stage)
         share, sweeps = progress(ensemble.population(), settings.target_ess), draws * ensemble.thin

@@ -43,21 +43,15 @@ def shareable(problem: Problem) -> KnownCentres | None:
         ranks = max(each, default=0) if problem.model.layout.common else sum(each)
         return size * int(np.count_nonzero(chosen)) - ranks - size * (size + 1) // 2
 
-    left, by_size = (
-        solvable(hidden),
-        [own for own in np.argsort(known.sizes, kind="stable") if known.sizes[own]],
-    )
+    by_size = [own for own in np.argsort(known.sizes, kind="stable") if known.sizes[own]]
+    places, left = np.arange(len(hidden)), solvable(hidden)
     for other in by_size:
-        if left and (fewer := solvable(more := hidden | (np.arange(len(hidden)) == other))) < left:
+        if left and (fewer := solvable(more := hidden | (places == other))) < left:
             hidden, left = more, fewer
     free = spare(hidden) if hidden.any() else 1
     for other in by_size:
-        if (
-            free < 1
-            and spare(more := hidden | (np.arange(len(hidden)) == other)) > free
-            and not solvable(more)
-        ):
-            hidden, free = more, spare(more)
+        if free < 1 and (freer := spare(more := hidden | (places == other))) > free and not solvable(more):
+            hidden, free = more, freer
     shown = ~hidden & (known.sizes > 0) & (left == 0) & (free > 0)
     return replace(known, whole=blurred).chosen(np.flatnonzero(shown))
 
