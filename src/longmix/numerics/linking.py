@@ -53,6 +53,8 @@ class DeferredLibrary(JITCodeLibrary):
             module.link_in(library._alone if deferred else library._get_module_for_linking(), preserve=True)
         # As private functions, those with one caller would be copied into it however large, which is slow.
         self._set_callees("linkonce_odr")
+        # Numba's own are small. Only of a private one is it known that it cannot fail, and so needs no counting.
+        self._set_callees("internal", "_ZN5numba")
         passes, builder = self._codegen._module_pass_manager()
         passes.run(module, builder)
         # Shared ones would all resolve to the copy that was loaded first, whose digits may differ.
@@ -68,10 +70,11 @@ class DeferredLibrary(JITCodeLibrary):
                     library._needs(found)
         return found
 
-    def _set_callees(self, linkage: str) -> None:
+    def _set_callees(self, linkage: str, prefix: str = "") -> None:
         public = {self.callee, *(own.name for own in self._alone.functions if not own.is_declaration)}
         for function in self.get_defined_functions():
-            if function.name not in public and not function.name.startswith("NRT_"):
+            name = function.name
+            if name.startswith(prefix) and name not in public and not name.startswith("NRT_"):
                 function.linkage = linkage
 
 

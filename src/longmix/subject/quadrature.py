@@ -2,7 +2,8 @@
 
 The likelihood is Laplace's times E exp(remainder), where the remainder is the log density less its quadratic
 expansion at the mode, and the expectation is over Laplace's normal. A rule turns that into a sum over nodes
-(Liu and Pierce 1994). `planes` is as in `densities.fill_at_nodes`, for the cells from `first` to `last`.
+(Liu and Pierce 1994). The nodes are taken in blocks, so that a long run's `planes` stay in the processor's cache.
+Those are as in `densities.fill_at_nodes`, for the cells from `first` to `last`.
 """
 
 import math
@@ -15,7 +16,8 @@ from longmix.numerics.jit import inlined, kernel
 from longmix.numerics.special import exp
 from longmix.subject.densities import MOVE, OWN, SLOPE, VALUE, fill_at_nodes
 
-_KEPT = 2**18  # values of each plane kept between the two passes; a longer run computes them twice
+_PLANE = 2**15  # values
+_NEGLIGIBLE = 36.0  # a block whose log weight is this far behind is lost in rounding
 
 
 @kernel
@@ -39,18 +41,25 @@ def correct(
     `weights` are logarithms, and `own` is from `coefficient_derivatives`. Also sets the `slopes` of each run's log,
     (1 + len(z) + len(own), cells): in t, in z, and in the coefficients.
     """
-    room, posterior = max(_KEPT // len(weights), 1), np.empty(len(weights))
-    planes = np.empty((OWN + len(own), room, len(weights)))
+    longest = 1
     for i in chosen:
-        logs[i] = _weigh(
-            posterior, planes, starts[i], starts[i + 1], z, forms, terms, t, f, nodes, axes, weights
-        )
-        for first in range(starts[i], starts[i + 1], room):
-            last = min(first + room, starts[i + 1])
-            if starts[i + 1] - starts[i] > room:
-                _place(planes, first, last, z, nodes, axes)
-                fill_at_nodes(planes, first, last, forms, terms, t)
-            _differentiate(slopes, planes, first, last, f, own, nodes, axes, posterior)
+        longest = max(longest, starts[i + 1] - starts[i])
+    planes = _new_planes(OWN + len(own), longest, len(weights))
+    posterior = np.empty(planes.shape[2])
+    for done in range(0, len(weights), len(posterior)):
+        places, prior = _block(nodes, weights, done, len(posterior))
+        for i in chosen:
+            first, last, share = starts[i], starts[i + 1], 1.0
+            _weigh(posterior, planes, first, last, z, forms, terms, t, f, places, axes, prior)
+            part = _normalise(posterior)
+            if not done:
+                logs[i] = part
+            elif part < logs[i] - _NEGLIGIBLE:
+                continue
+            else:
+                logs[i] = max(logs[i], part) + math.log1p(math.exp(-abs(logs[i] - part)))
+                share = math.exp(part - logs[i])
+            _differentiate(slopes, planes, first, last, f, own, places, axes, posterior, share)
 
 
 @kernel
@@ -58,19 +67,48 @@ def probabilities(
     starts: Ints, z: Floats, forms: Forms, terms: Floats, t: Floats, f: Floats, nodes: Floats, weights: Floats
 ) -> Floats:
     """(runs, nodes): the probability of each node, given the run's cells."""
-    out, axes = np.empty((len(starts) - 1, len(weights))), np.arange(len(z))
-    planes = np.empty((OWN + len(terms), max(_KEPT // len(weights), 1), len(weights)))
+    out, axes, longest = np.empty((len(starts) - 1, len(weights))), np.arange(len(z)), 1
     for i in range(len(out)):
-        _weigh(out[i], planes, starts[i], starts[i + 1], z, forms, terms, t, f, nodes, axes, weights)
+        longest = max(longest, starts[i + 1] - starts[i])
+    planes = _new_planes(OWN + len(terms), longest, len(weights))
+    posterior = np.empty(planes.shape[2])
+    for done in range(0, len(weights), len(posterior)):
+        places, prior = _block(nodes, weights, done, len(posterior))
+        for i in range(len(out)):
+            _weigh(posterior, planes, starts[i], starts[i + 1], z, forms, terms, t, f, places, axes, prior)
+            for n in range(min(len(posterior), len(weights) - done)):
+                out[i, done + n] = posterior[n]
+    for i in range(len(out)):
+        _normalise(out[i])
     return out
+
+
+@inlined
+def _new_planes(kinds: int, cells: int, nodes: int) -> Floats:
+    """For blocks of equal size, in whole vectors of the processor."""
+    vectors = -(-nodes // 8)
+    blocks = -(-vectors // max(_PLANE // (8 * cells), 2))
+    return np.empty((kinds, cells, 8 * -(-vectors // blocks)))
+
+
+@inlined
+def _block(nodes: Floats, weights: Floats, done: int, size: int) -> tuple[Floats, Floats]:
+    """The next nodes and their log weights. The last block is filled up with nodes that weigh nothing."""
+    places, prior = np.empty((len(nodes), size)), np.empty(size)
+    for n in range(size):
+        real = done + n < len(weights)
+        prior[n] = weights[done + n] if real else -1e300
+        for axis in range(len(nodes)):
+            places[axis, n] = nodes[axis, done + n] if real else 0.0
+    return places, prior
 
 
 @inlined
 def _weigh(
     posterior: Floats,
     planes: Floats,
-    start: int,
-    stop: int,
+    first: int,
+    last: int,
     z: Floats,
     forms: Forms,
     terms: Floats,
@@ -79,19 +117,16 @@ def _weigh(
     nodes: Floats,
     axes: Ints,
     weights: Floats,
-) -> float:
-    """Set the nodes' probabilities for one run of cells, and return its log E exp(remainder)."""
+) -> None:
+    """Set each node's log weight plus its remainder, for one run of cells."""
     for n in range(len(weights)):
         posterior[n] = weights[n]
-    for first in range(start, stop, planes.shape[1]):
-        last = min(first + planes.shape[1], stop)
-        _place(planes, first, last, z, nodes, axes)
-        fill_at_nodes(planes, first, last, forms, terms, t)
-        for j in range(last - first):
-            f0, f1, f2 = f[0, first + j], f[1, first + j], f[2, first + j]
-            for n in range(len(weights)):
-                posterior[n] += _beyond(planes[VALUE, j, n], planes[MOVE, j, n], f0, f1, f2)
-    return _normalise(posterior)
+    _place(planes, first, last, z, nodes, axes)
+    fill_at_nodes(planes, first, last, forms, terms, t)
+    for j in range(last - first):
+        f0, f1, f2 = f[0, first + j], f[1, first + j], f[2, first + j]
+        for n in range(len(weights)):
+            posterior[n] += _beyond(planes[VALUE, j, n], planes[MOVE, j, n], f0, f1, f2)
 
 
 @inlined
@@ -123,24 +158,33 @@ def _differentiate(
     nodes: Floats,
     axes: Ints,
     posterior: Floats,
+    share: float,
 ) -> None:
+    """Move the slopes towards this block's, by its `share` of the weight so far."""
     for j in range(last - first):
         f1, f2, f3, by_t = f[1, first + j], f[2, first + j], f[3, first + j], 0.0
         for n in range(len(posterior)):
             move = planes[MOVE, j, n]
             planes[SLOPE, j, n] = posterior[n] * (planes[SLOPE, j, n] - f1 - f2 * move)
             by_t += planes[SLOPE, j, n] - posterior[n] * f3 * move * move / 2
-        slopes[0, first + j] = by_t
+        slopes[0, first + j] = _blended(slopes[0, first + j], by_t, share)
         for a in range(len(axes)):
             by_z, axis = 0.0, np.uint64(axes[a])
             for n in range(len(posterior)):
                 by_z += planes[SLOPE, j, n] * nodes[axis, n]
-            slopes[1 + a, first + j] = by_z
+            slopes[1 + a, first + j] = _blended(slopes[1 + a, first + j], by_z, share)
         for k in range(len(own)):
             g0, g1, g2, by_own = own[k, 0, first + j], own[k, 1, first + j], own[k, 2, first + j], 0.0
             for n in range(len(posterior)):
                 by_own += posterior[n] * _beyond(planes[OWN + k, j, n], planes[MOVE, j, n], g0, g1, g2)
-            slopes[1 + len(axes) + k, first + j] = by_own
+            row = 1 + len(axes) + k
+            slopes[row, first + j] = _blended(slopes[row, first + j], by_own, share)
+
+
+@inlined
+def _blended(earlier: float, new: float, share: float) -> float:
+    """Far nodes can have vast slopes, which must vanish with their weight."""
+    return new if share == 1.0 else earlier + share * (new - earlier)
 
 
 @inlined
@@ -150,7 +194,7 @@ def _normalise(values: Floats) -> float:
     for n in range(len(values)):
         top = max(top, values[n])
     for n in range(len(values)):
-        values[n] = exp(values[n] - top) if values[n] > top - 300 else 0.0
+        values[n] = exp(values[n] - top) if values[n] >= top - 300 else 0.0
         total += values[n]
     for n in range(len(values)):
         values[n] /= total

@@ -65,3 +65,12 @@ def test_a_boundary_that_the_cheap_rule_hides_is_found():
     scale = estimate.point.effects.scale
     assert scale[0, 1] / np.sqrt(scale[0, 0] * scale[1, 1]) > 0.999
     assert hard.best_gain(estimate.solution, restarts=3) < 0.01
+
+
+@pytest.mark.filterwarnings("ignore::longmix.LongmixWarning")
+def test_a_boundary_that_draws_no_start_is_found():
+    """Every start ends at rank 3. A few vast counts make a higher, narrow maximum at rank 2, two SEs away."""
+    formula, data, options, _ = hard.case(3_220_229)
+    estimate = longmix.fit(formula, data, inference="wald", **options).estimate
+    assert np.linalg.matrix_rank(estimate.point.effects.scale / np.outer(*[[1, 1e5] * 3] * 2), 1e-5) == 2
+    assert hard.best_gain(estimate.solution, restarts=3) < 0.01

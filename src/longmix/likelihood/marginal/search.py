@@ -19,6 +19,7 @@ from longmix.numerics.arrays import Floats
 from longmix.subject.rules import Quadrature
 
 _SAME_PILOT = 0.02  # in deviance; twenty times what a pilot may leave
+_FAR_BEHIND = 30.0  # in deviance
 _LONE_VARIANCE = (
     12  # subjects' worth of information that suffices, where the only effect has no correlation to misplace
 )
@@ -44,7 +45,9 @@ class Search:
         for pilot in sorted(self._stalled, key=lambda own: own.value):
             found = distinct([*found, self._end_of(pilot, found)])
         if not self.stated and len(self.deviance.quadrature.rules) > 1 and found[0].converged:
-            found = distinct([*found, *_of_lower_rank(found[0], self.layout)])
+            # Where one start is not enough, the Hessian is no guide to what lies a few standard errors away.
+            within = 1.0 if self.is_conclusive(found[0]) else _FAR_BEHIND
+            found = distinct([*found, *_of_lower_rank(found[0], self.layout, within)])
         return found
 
     @property
@@ -70,7 +73,7 @@ class Search:
     def _end_of(self, pilot: Iterate, known: Sequence[Iterate]) -> Iterate:
         """The costly rest of the way, unless another pilot ended at the same place or far ahead."""
         # A finer rule changes the deviance by a fraction for each subject, so a pilot further behind cannot win.
-        reach = 30 + self.deviance.n_subjects / 4
+        reach = _FAR_BEHIND + self.deviance.n_subjects / 4
         if without_noise(pilot):
             return pilot
         for value, end in self._ends.items():
@@ -111,16 +114,16 @@ class Search:
         return is_well_informed(observed, share * _expected_hessian(first), self.deviance.n_subjects)
 
 
-def _of_lower_rank(best: Iterate, layout: Layout) -> Iterator[Iterate]:
-    """Any higher optimum on a boundary that lies within a standard error.
+def _of_lower_rank(best: Iterate, layout: Layout, within: float) -> Iterator[Iterate]:
+    """Any higher optimum on a boundary whose deviance, by the Hessian, is `within` so much of the best.
 
-    A ridge so flat can have two, and the cheap rule's error then leads every pilot to the same one.
+    It can draw no start from afar: its basin is narrow, or the cheap rule's error leads every pilot past it.
     """
     coordinates, covariance = best.state.coordinates, 2 * np.linalg.inv(positive(best.hessian))
     null = parameterise.null_columns(coordinates.point, best.scale[len(coordinates.coefficients) :])
     for j, (row, column) in enumerate(coordinates.point.free.tolist(), len(coordinates.coefficients)):
         pivot = coordinates.point.factor[row, column]
-        if row == column < layout.n_effects and not null[column] and pivot**2 < covariance[j, j]:
+        if row == column < layout.n_effects and not null[column] and pivot**2 < within * covariance[j, j]:
             near = coordinates.moved(-0.99 * pivot * covariance[j] / covariance[j, j])
             if math.isfinite((state := best.deviance.at(near, best.state)).deviance):
                 pilot = approach(begin(best.deviance, state), 1e-4)
