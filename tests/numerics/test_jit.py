@@ -108,6 +108,21 @@ def test_code_that_numba_compiles_for_others_can_call_a_kernel():
     assert list(double(1)) == [2, 2, 2]
 
 
+def test_a_loop_of_random_draws_counts_no_references(empty_cache):
+    """Each count is an atomic instruction, and two of them take four times as long as the draw."""
+
+    @kernel
+    def fill(out, rng):
+        for i in range(len(out)):
+            out[i] = rng.standard_normal()
+
+    drawn = np.empty(50)
+    fill(drawn, np.random.default_rng(1))
+    np.testing.assert_allclose(drawn, np.random.default_rng(1).standard_normal(50))
+    (compiled,) = fill.overloads.values()
+    assert "NRT_incref" not in str(compiled.library.get_function(compiled.fndesc.llvm_func_name))
+
+
 def test_a_callee_is_compiled_once_for_all_constants_and_has_no_machine_code_of_its_own(empty_cache):
     inner = kernel(lambda x, k: x * k)
     assert kernel(lambda x: inner(x, 2) + inner(x, k=3))(1.0) == 5

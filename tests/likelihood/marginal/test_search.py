@@ -74,3 +74,9 @@ def test_a_boundary_that_draws_no_start_is_found():
     estimate = longmix.fit(formula, data, inference="wald", **options).estimate
     assert np.linalg.matrix_rank(estimate.point.effects.scale / np.outer(*[[1, 1e5] * 3] * 2), 1e-5) == 2
     assert hard.best_gain(estimate.solution, restarts=3) < 0.01
+
+
+@pytest.mark.filterwarnings("ignore::longmix.LongmixWarning")
+def test_a_long_step_to_where_a_rule_has_lost_its_digits_is_refused():
+    """At an SD of 300,000 on the log scale, the far nodes alone would give one subject a log-likelihood of 1,370."""
+    assert hard.attempt(3_230_186, restarts=0)[0] == "converged"
