@@ -12,7 +12,7 @@ import longmix
 from longmix.fitting.posterior import pose_target
 from longmix.fitting.start import find_start
 from longmix.mcmc import run
-from longmix.mcmc.moves.hamiltonian import cross_ranks, follow_trajectory
+from longmix.mcmc.moves.hamiltonian.trajectories import NO_REVERSAL, cross_ranks, follow_trajectory
 from longmix.mcmc.ranks import spiked_bases
 from longmix.numerics.jit import kernel
 
@@ -25,12 +25,13 @@ SLOPE_SD, VALLEY = 6.2, 6.0
 
 
 def biased_chain(target, start, rng):
-    """Its basis and its bias are arbitrary: the move must be exact for any."""
+    """Its basis, its bias and its chances of a reversal are arbitrary: the move must be exact for any."""
     chain = new_chain(target, start, rng)
     crossing, basis = chain.state.crossing, np.array([[0.9, -0.4], [0.3, 0.6]])
     grid = np.linspace(-3, 1, crossing.bias.shape[1])
     crossing.bases[:], crossing.tuning[0] = (basis, np.linalg.inv(basis)), 0.1
     crossing.bias[:] = grid, 1 + np.sin(2 * grid)
+    crossing.reversals[:] = np.array([[0.9, 0.3], [0.1, 0.6]]) * chain.state.effects.skewed
     return chain
 
 
@@ -55,13 +56,43 @@ def test_the_move_passes_alone_and_fails_when_broken(biased, effects, residuals,
 
 @kernel
 def keep_every_trajectory(state, effects, rng):
-    follow_trajectory(state, effects, rng)
+    follow_trajectory(state, NO_REVERSAL, 0.0, rng)
 
 
 def test_the_move_fails_if_its_bias_is_not_undone(biased, monkeypatch):
     monkeypatch.setattr("longmix.mcmc.program.cross_ranks", keep_every_trajectory)
     target = small_target(SLOPES, "normal", "skew-t", "subject", WISHART)
     assert excess(move_scores(target, keep_every_trajectory, REPLICATES)) > 1
+
+
+@kernel
+def reverse_and_no_more(state, effects, rng):
+    for k in range(2):
+        follow_trajectory(state, k, 0.0, rng)
+
+
+@kernel
+def reverse_from_one_side_more_often(state, effects, rng):
+    if effects.skew[0] > 0 or rng.random() < 0.5:
+        follow_trajectory(state, 0, 0.0, rng)
+
+
+@pytest.mark.parametrize("effects", ["skew-normal", "skew-t"])
+def test_reversals_pass_alone_and_fail_when_broken(monkeypatch, effects):
+    def unbiased_chain(*arguments):
+        chain = biased_chain(*arguments)
+        chain.state.crossing.bias[1] = 0.0
+        return chain
+
+    def worst(move, fault=None):
+        monkeypatch.setattr("longmix.mcmc.program.cross_ranks", move)
+        return excess(move_scores(target, move, REPLICATES, fault, rounds=4))
+
+    monkeypatch.setattr(joint_distribution, "new_chain", unbiased_chain)
+    target = small_target(SLOPES, effects, "skew-t", "subject", WISHART)
+    assert worst(reverse_and_no_more) < 1
+    assert worst(reverse_and_no_more, ("whole.effects.prior.skew", 1.3)) > 1
+    assert worst(reverse_from_one_side_more_often) > 1
 
 
 def cohort(slope_sd):

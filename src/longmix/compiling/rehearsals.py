@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numba import types
 
 from longmix.api.fit import fit
 from longmix.api.sample import sample
 from longmix.mcmc.moves.collapsed_effects import walk_collapsed_scale
-from longmix.mcmc.moves.hamiltonian import cross_ranks, follow_trajectory
+from longmix.mcmc.moves.hamiltonian.trajectories import cross_ranks, follow_trajectory
 
 _LEVEL, _LINE = "arm + t + (1 | id)", "arm + t + (1 + t | id)"
 _CENTRE = "(1 | centre)"
@@ -76,8 +77,9 @@ def _crossing_ranks() -> None:
     """Only a long survey of rare data turns these on. They take the same records as a move of every model."""
     sample(f"y ~ {_LINE}", _cohort(), residuals="normal", **_BRIEF)
     kernels: list[Any] = [walk_collapsed_scale, cross_ranks, follow_trajectory]
-    for rare in kernels[1:]:
-        rare.compile(kernels[0].signatures[0])
+    state, effects, rng = kernels[0].signatures[0]
+    kernels[1].compile((state, effects, rng))
+    kernels[2].compile((state, types.int64, types.float64, rng))
 
 
 # The slowest come first, so that the cores finish together.

@@ -9,7 +9,7 @@ from longmix.mcmc.moves.collapsed_intercept import move_with_collapsed_intercept
 from longmix.mcmc.moves.corrected import move_effects_along_lines, walk_loadings
 from longmix.mcmc.moves.equations import equations_from_products, equations_from_rows, refresh_noise
 from longmix.mcmc.moves.guided import move_guided_coefficients, move_guided_effects, walk_guided_scale
-from longmix.mcmc.moves.hamiltonian import cross_ranks
+from longmix.mcmc.moves.hamiltonian.trajectories import cross_ranks
 from longmix.mcmc.moves.jump import jump_between_modes
 from longmix.mcmc.moves.limits import draw_censored
 from longmix.mcmc.moves.lines import draw_effects_along_lines, draw_half_normals_along_lines

@@ -11,13 +11,14 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 from scipy.linalg import eigh
 from scipy.special import softmax
 
-from longmix.mcmc.moves.hamiltonian import follow_trajectory
+from longmix.mcmc.moves.hamiltonian.trajectories import NO_REVERSAL, End, follow_trajectory
 from longmix.mcmc.moves.level import SHARP
 from longmix.mcmc.state import ChainState, by_reference
 from longmix.mcmc.target import TargetDistribution
@@ -69,7 +70,7 @@ class Survey:
         crossing, grid = self.state.crossing, self.state.crossing.bias[0]
         crossing.bases[:], crossing.tuning[0] = self.bases, _FIRST_STEP
         grid[:] = _SPACING * (np.arange(len(grid)) - len(grid) / 2)
-        self._pointers = by_reference(self.state), by_reference(self.state.effects)
+        self._pointer = by_reference(self.state)
         self._trajectories = 0
 
     def run(self) -> None:
@@ -87,7 +88,13 @@ class Survey:
     def wander(self, bias: Floats, trajectories: int) -> None:
         """Under this bias, to which the step is tuned."""
         self.state.crossing.bias[1] = bias
-        self.visited = [self._follow()[0] for _ in range(trajectories) if not self.signals[1]]
+        self.visited = [self._follow().log_det for _ in range(trajectories) if not self.signals[1]]
+
+    def reverse(self, k: int, handicap: float) -> float:
+        """The log ratio of a trajectory that reverses effect k's skew."""
+        if self.signals[1]:
+            return math.nan
+        return follow_trajectory(self._pointer, k, handicap, self.rng).log_ratio
 
     def _descend(self, place: float, pace: float) -> float:
         grid, fall = self.state.crossing.bias[0], 0.0
@@ -105,27 +112,29 @@ class Survey:
         """It balances the umbrella's pull."""
         grid, bias = self.state.crossing.bias
         bias[:] = -np.square((grid - centre) / _UMBRELLA) / 2
-        place = self._follow()[1]
+        place = self._follow().mean_log_det
         self.found.append((place, (place - centre) / _UMBRELLA**2))
         return self.found[-1][1]
 
-    def _follow(self) -> tuple[float, float]:
+    def _follow(self) -> End:
         self._trajectories += 1
         self.state.adaptation[0] = 1 / math.sqrt(self._trajectories)
-        return follow_trajectory(*self._pointers, self.rng)
+        return follow_trajectory(self._pointer, NO_REVERSAL, 0.0, self.rng)
 
 
-def set_bias(surveys: list[Survey], each: Callable[[Callable[[Survey], None]], None]) -> None:
-    """`each` runs a task in every chain.
+Each = Callable[[Callable[[Survey], Any]], list[Any]]  # runs a task in every chain
 
-    The move stays on if there is a valley, or a sharp edge, beside which the trajectories repay their cost anyway.
+
+def set_bias(surveys: list[Survey], each: Each) -> bool:
+    """Whether there is a valley, or a sharp edge, beside which the trajectories repay their cost anyway.
+
     A survey can misjudge a far mode's height, so the chains' own visits then correct it.
     """
     each(Survey.run)
     grid, heights = surveys[0].state.crossing.bias[0], _surveyed_heights(surveys)
     residuals = [survey.state.residuals for survey in surveys]
     sharp = any(math.sqrt(own.scale[0, 0]) <= SHARP * abs(own.skew[0]) for own in residuals)
-    if _filling(heights).max() > _SHALLOW * sharp:
+    if valley := bool(_filling(heights).max() > _SHALLOW * sharp):
         for trajectories in _ROUNDS:
             bias = _bias(heights)
             each(partial(Survey.wander, bias=bias, trajectories=trajectories))
@@ -133,11 +142,8 @@ def set_bias(surveys: list[Survey], each: Callable[[Callable[[Survey], None]], N
             expected = softmax(heights + bias) * visits.sum()
             heights += np.log((visits + _FEW_VISITS) / (expected + _FEW_VISITS))
             heights -= heights.max()
-    elif not sharp:
-        for survey in surveys:
-            survey.state.crossing.tuning[0] = 0.0
-        return
     each(partial(Survey.wander, bias=_bias(heights), trajectories=_SETTLING))
+    return valley or sharp
 
 
 def _surveyed_heights(surveys: list[Survey]) -> Floats:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from longmix.mcmc.gather import gather_latents, gather_parameters, with_centres
 from longmix.mcmc.late_entry import OutOfRoom, with_more_room
 from longmix.mcmc.population import population
 from longmix.mcmc.ranks import Survey, set_bias, spiked_bases
+from longmix.mcmc.signs import set_reversals
 from longmix.mcmc.starts import dispersed_start
 from longmix.mcmc.target import TargetDistribution
 from longmix.model.parameters import Parameters
@@ -110,11 +112,13 @@ class _Ensemble:
 
     def _survey_ranks(self, bases: Floats) -> None:
         surveys = {chain: Survey(chain.state, bases, chain.signals, chain.rng) for chain in self.chains}
-        set_bias(
-            list(surveys.values()),
-            lambda task: self._each(lambda chain: task(surveys[chain]), "warming up", 0),
-        )
+
+        def each(task: Callable[[Survey], Any]) -> list[Any]:
+            return self._each(lambda chain: task(surveys[chain]), "warming up", 0)
+
+        needed = [find(list(surveys.values()), each) for find in (set_bias, set_reversals)]
         for chain in self.chains:
+            chain.state.crossing.tuning[0] *= any(needed)
             chain.relink()
 
     def extend(self, draws: int, stage: str) -> None:
@@ -134,7 +138,7 @@ class _Ensemble:
         for chain in self.chains:
             chain.halve()
 
-    def _each(self, task: Callable[[Chain], None], stage: str, sweeps: int) -> None:
+    def _each(self, task: Callable[[Chain], Any], stage: str, sweeps: int) -> list[Any]:
         planned = self._sweeps() + sweeps * len(self.chains)
         try:
             futures = [self.pool.submit(task, chain) for chain in self.chains]
@@ -144,8 +148,7 @@ class _Ensemble:
             for chain in self.chains:
                 chain.signals[1] = 1
             raise
-        for future in futures:
-            future.result()
+        return [future.result() for future in futures]
 
     def _sweeps(self) -> int:
         return sum(int(chain.signals[0]) for chain in self.chains)

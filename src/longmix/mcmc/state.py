@@ -141,6 +141,7 @@ class RankCrossing:
     bases: Floats  # (2, effects, effects) from whitened effects to the chain's, and back
     tuning: Floats  # the leapfrog step, which is 0 while the move is off; then the masses
     bias: Floats  # (2, points) an even grid of log det(whitened scale) / 2, and what the log density gains there
+    reversals: Floats  # (effects, 2) the chance of trying to reverse a negative skew, and a positive one
 
 
 @dataclass(frozen=True, eq=False)

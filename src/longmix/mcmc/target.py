@@ -170,7 +170,9 @@ class TargetDistribution:
             modes=SubjectModes(
                 np.zeros((n, _MOST_MODES * self.can_jump, order.n_own)), np.zeros(n, dtype=np.int64)
             ),
-            crossing=RankCrossing(*map(np.zeros, [(2, q, q), (3 + p + q * (q + 3),), (2, _BIAS_POINTS)])),
+            crossing=RankCrossing(
+                *map(np.zeros, [(2, q, q), (3 + p + q * (q + 3),), (2, _BIAS_POINTS), (q, 2)])
+            ),
             adaptation=np.zeros(1),
         )
 
