@@ -7,12 +7,25 @@ from scipy import stats
 
 import longmix
 from longmix.mcmc import run
+from longmix.numerics.jit import kernel
 
 pytestmark = pytest.mark.filterwarnings("ignore::longmix.errors.LongmixWarning")
 
 SUBJECTS, VISITS = 200, 3
 PRIORS = {"effect_scale": "inverse-wishart(0.01, 8)", "residual_scale": "inverse-gamma(0.01, 0.01)"}
 PRIORS |= {"coefficient": "normal(0, 10)", "effect_skew": "normal(0, 10)"}
+
+
+@kernel
+def stay(state, level, rng):
+    pass
+
+
+@pytest.fixture(autouse=True)
+def only_trajectories_move_the_skew(monkeypatch):
+    """With one effect and normal residuals, a plain step can reverse it too."""
+    for move in ("walk_collapsed_skew", "walk_skew"):
+        monkeypatch.setattr(f"longmix.mcmc.program.{move}", stay)
 
 
 def cohort(seed, mirrored=False):
