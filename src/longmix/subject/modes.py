@@ -14,6 +14,7 @@ from longmix.subject.densities import BASE, LINEAR, derivatives
 from longmix.subject.stacks import cholesky, invert_lower
 
 _MOST_STEPS = 150
+_OUT_OF_REACH = 1e40  # a gain. Each step down an exponential divides it by e.
 
 
 class Integrand(NamedTuple):
@@ -171,7 +172,10 @@ def _keep_uphill(inverse: Floats, concave: Floats) -> None:
 def _advance(
     v: Floats, step: Floats, best: Floats, height: Floats, gradient: Floats, inverse: Floats
 ) -> float:
-    """Take Newton's step, or half of the last one where that lost height. Returns the most that is to gain."""
+    """Take Newton's step, or half of the last one where that lost height. Returns the most that is to gain.
+
+    The first step has no height to be held against. If it led out of reach, the lane starts again from zero.
+    """
     size, lanes = v.shape
     newton, half, gain = np.zeros((size, lanes)), np.empty(lanes), np.zeros(lanes)
     for a in range(size):
@@ -186,6 +190,11 @@ def _advance(
             gain[s] += half[s] ** 2
     most = 0.0
     for s in range(lanes):
+        if best[s] == -np.inf and not gain[s] < _OUT_OF_REACH and step[0, s] != 0:
+            for a in range(size):
+                v[a, s] = step[a, s] = 0.0
+            most = np.inf
+            continue
         rose = height[s] >= best[s] - 1e-10 * (1 + abs(best[s])) or best[s] == -np.inf
         for a in range(size):
             step[a, s] = newton[a, s] if rose else step[a, s] / 2

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field, fields, replace
 import numpy as np
 import pytest
 from likelihood.marginal import hard, hard_further
-from likelihood.marginal.oracle import cohort, joint
+from likelihood.marginal.oracle import cohort, joint, posterior_on_grid
 from scipy.linalg import eigvalsh
 
 import longmix
+from longmix.likelihood.marginal.conditional import FittedSubjects
 from longmix.likelihood.marginal.deviance import Deviance
 from longmix.likelihood.marginal.optimise import bhhh
 from longmix.likelihood.marginal.search import Search
@@ -80,3 +81,15 @@ def test_a_boundary_that_draws_no_start_is_found():
 def test_a_long_step_to_where_a_rule_has_lost_its_digits_is_refused():
     """At an SD of 300,000 on the log scale, the far nodes alone would give one subject a log-likelihood of 1,370."""
     assert hard.attempt(3_230_186, restarts=0)[0] == "converged"
+
+
+@pytest.mark.filterwarnings("ignore::longmix.LongmixWarning")
+def test_a_mode_is_found_though_the_first_step_towards_it_overflows():
+    """Two zero counts at an extreme time have log means of -1,645 and -1,239. The first step takes one to +300."""
+    formula, data, options, _ = hard.case(3_240_246)
+    estimate = longmix.fit(formula, data, inference="wald", **options).estimate
+    model = (estimate.panel, estimate.model.layout, estimate.point)
+    found = FittedSubjects(*model).modes(np.empty((9, 0)))[0][0]
+    places, heights = posterior_on_grid(*model, 0, points=401)
+    np.testing.assert_allclose(found, places[heights.argmax()], atol=0.03)
+    assert hard.integral_gap(estimate) == 0
