@@ -139,6 +139,7 @@ def test_a_checkpoint_of_another_truth_is_refused(scenario, tmp_path):
         ({"models": {"a": {"method": "fast"}}}, "'a' cannot be fitted"),
         ({"models": {"a": "y ~ dose + (1 | id)"}}, "dose"),
         ({"models": {"a": {"method": "ml", "residuals": "t"}}}, "both sample and fit"),
+        ({"models": {"a": {"draws": 50, "most_sweeps": 500}}}, "draws or most_sweeps, not both"),
         ({"models": ["y ~ t + (1 | id)"]}, "takes a dict"),
         ({"contrasts": {"a": {"arm": 1}}}, "no coefficient 'arm'"),
         ({"contrasts": {"t": {"t": 2}}}, "a name that no term has"),

@@ -65,8 +65,6 @@ class Analysis:
             raise ModelError(
                 f"One model cannot have options of both sample and fit: remove {listed(misplaced)}."
             )
-        if given.get("draws") is not None and given.get("most_sweeps") is not None:
-            raise ModelError("One model cannot have both draws and most_sweeps.")
         if "family" not in given:
             options["family"] = _inherited_family(
                 scenario, options["formula"], options.get("family", "gaussian")
@@ -94,7 +92,9 @@ class Analysis:
 
     def rehearse(self, problem: Problem) -> Estimate:
         """An estimate made as cheaply as can be, to try the model."""
-        brief = {"draws": 10, "warmup": 0, "thin": 1, "most_sweeps": None} if self.sampled else {}
+        brief: dict[str, Any] = {"draws": 10, "warmup": 0, "thin": 1} if self.sampled else {}
+        if brief and self.engine.get("draws") is None:  # with both, the refusal must stand
+            brief["most_sweeps"] = None
         return replace(self, engine=self.engine | brief).estimate(problem, 0)
 
     def __str__(self) -> str:
