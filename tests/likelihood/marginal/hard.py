@@ -122,6 +122,8 @@ def rises_to_a_limit(formula, data, options, message):
         here = sampled_loglik(panel, layout, point, modes, covariances, 8192, 4)[0]
     else:  # the best end is on its way to that limit, so only sampling error would tell the two apart
         here = -(others[0].value + estimate.solution.constant) / 2
+        if sampled_loglik(panel, layout, point, modes, covariances, 8192, 4)[0] > here:
+            return True  # a limit in which only the slopes are steep
     return sampled_loglik(panel, layout, limit, modes, covariances, 8192, 4)[0] > here - 0.01
 
 

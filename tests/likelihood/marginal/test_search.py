@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from likelihood.marginal import hard, hard_further
 from likelihood.marginal.oracle import cohort, joint, posterior_on_grid
+from scipy import stats
 from scipy.linalg import eigvalsh
 
 import longmix
@@ -93,3 +94,16 @@ def test_a_mode_is_found_though_the_first_step_towards_it_overflows():
     places, heights = posterior_on_grid(*model, 0, points=401)
     np.testing.assert_allclose(found, places[heights.argmax()], atol=0.03)
     assert hard.integral_gap(estimate) == 0
+
+
+@pytest.mark.filterwarnings("ignore::longmix.LongmixWarning")
+def test_a_limit_that_needs_a_vast_mean_slope_is_found():
+    """Each subject's later values agree. With infinite slopes, only their signs and first values are chance."""
+    formula, data, options, _ = hard.case(3_250_104)
+    first, later = data[data["t"] == 0], data[data["t"] > 0].groupby("id")["y0"]
+    assert (later.nunique() == 1).all()
+    parts = [later.first(), *(own for _, own in first.groupby("arm")["y0"])]
+    limit = sum(stats.bernoulli.logpmf(own, own.mean()).sum() for own in parts)
+    assert limit > longmix.fit("y0 ~ arm + t + (1 | id)", data, **options).loglik + 0.4
+    with pytest.raises(longmix.ModelError, match="Separation within subjects"):
+        longmix.fit(formula, data, **options)

@@ -20,6 +20,7 @@ from longmix.subject.rules import Quadrature
 
 _SAME_PILOT = 0.02  # in deviance; twenty times what a pilot may leave
 _FAR_BEHIND = 30.0  # in deviance
+_SHIFTS = (-1.0, -0.4, 0.4, 1.0)
 _LONE_VARIANCE = (
     12  # subjects' worth of information that suffices, where the only effect has no correlation to misplace
 )
@@ -166,7 +167,31 @@ def conclude(iterate: Iterate, layout: Layout) -> Iterate:
 def _verified(iterate: Iterate, layout: Layout) -> Iterate:
     if len(iterate.deviance.quadrature.rules) == 1:
         return verify(iterate)
-    return settle(iterate, lambda own: bool(separated_by_effects(own, layout, boundless=True)))
+
+    def hopeless(own: Iterate) -> bool:
+        return bool(separated_by_effects(own, layout, boundless=True))
+
+    end = settle(iterate, hopeless)
+    if not end.converged and hopeless(end) and (shifted := _recentred(end)).value < end.value - SETTLED:
+        return settle(begin(end.deviance, shifted.state), hopeless)
+    return end
+
+
+def _recentred(end: Iterate) -> Iterate:
+    """The best of some shifts of the mean, along the largest effect and in its SDs.
+
+    Boundless effects make each subject's likelihood a step. A rule still measures that, but no longer its slope.
+    """
+    coordinates, direction = end.state.coordinates, np.zeros(len(end.state.coordinates.coefficients))
+    factor, loadings = coordinates.point.factor, coordinates.point.loadings
+    largest = factor[:, np.square(factor).sum(axis=0).argmax()]
+    for own in end.deviance.chunks[0].observations.outcomes:
+        effect = loadings[own.outcome] * largest[own.coordinates] @ own.z
+        direction[own.coefficients] = np.linalg.lstsq(own.x.T, effect, rcond=None)[0]
+    trials = (
+        coordinates._replace(coefficients=coordinates.coefficients + sds * direction) for sds in _SHIFTS
+    )
+    return min((end._replace(state=end.deviance.at(trial)) for trial in trials), key=lambda own: own.value)
 
 
 def runs_away(iterate: Iterate, layout: Layout) -> list[int]:
