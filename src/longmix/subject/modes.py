@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from longmix.model.terms import Forms
+from longmix.model.terms import EXPONENTIAL, Forms
 from longmix.numerics.arrays import Floats, Ints
-from longmix.numerics.jit import kernel
+from longmix.numerics.jit import inlined, kernel
 from longmix.subject.densities import BASE, LINEAR, derivatives
 from longmix.subject.stacks import cholesky, invert_lower
 
 _MOST_STEPS = 150
-_OUT_OF_REACH = 1e40  # a gain. Each step down an exponential divides it by e.
+_OVERSHOOT = 10.0  # in t. Newton's method comes down an exponential by only 1 a step, if it does not overflow.
 
 
 class Integrand(NamedTuple):
@@ -41,29 +41,47 @@ def find_modes(
     all but the modes are from before that step.
     """
     v, step = np.zeros((len(z), len(starts) - 1)), np.zeros((len(z), len(starts) - 1))
-    best, last = np.empty(len(starts) - 1), np.inf
+    best, last, first = np.empty(len(starts) - 1), np.inf, True
     best[:] = -np.inf
-    for iteration in range(_MOST_STEPS):
-        height, gradient, curvature = _expand(starts, owner, z, terms, t, f, v, iteration == 0)
+    for _ in range(_MOST_STEPS):
+        height, gradient, curvature = _expand(starts, owner, z, terms, t, f, v, first)
         inverse = invert_lower(cholesky(curvature, 0.0))
         # Convergence is quadratic, so the step after a tiny one has reached the limit of rounding.
-        if iteration > 0 and (last < 1e-14 or _largest(gradient) < 1e-9):
+        if not first and (last < 1e-14 or _largest(gradient) < 1e-9):
             return v, height, inverse, t, f
         if not _all_positive(inverse):
             clipped = f.copy()
             for j in range(len(t)):
                 clipped[2, j] = min(f[2, j], 0.0)
-            curvature = _expand(starts, owner, z, terms, t, clipped, v, iteration == 0)[2]
+            curvature = _expand(starts, owner, z, terms, t, clipped, v, first)[2]
             _keep_uphill(inverse, invert_lower(cholesky(curvature, 0.0)))
         last = _advance(v, step, best, height, gradient, inverse)
-        if iteration == 0:  # that height was not at any v
+        if first:  # that height was not at any v
             best[:], last = -np.inf, np.inf
         if last < near:
             return v, height, inverse, t, f
-        t = predictors(owner, z, terms, v)
-        f = derivatives(forms, terms, t)
+        reached = predictors(owner, z, terms, v)
+        first = first and _overshoots(forms, t, reached)
+        if first:  # again, from higher up those exponentials
+            v.fill(0.0)
+            for j in range(len(t)):
+                reached[j] = t[j] + _OVERSHOOT / 2 * _overshoot(forms[j], t[j], reached[j])
+        t, f = reached, derivatives(forms, terms, reached)
     best[:] = np.nan
     return v, best, inverse, t, f
+
+
+@inlined
+def _overshoot(form: int, t: float, reached: float) -> bool:
+    return (form == EXPONENTIAL) & (reached > t + _OVERSHOOT)
+
+
+@kernel
+def _overshoots(forms: Forms, t: Floats, reached: Floats) -> bool:
+    count = 0
+    for j in range(len(t)):
+        count += _overshoot(forms[j], t[j], reached[j])
+    return count > 0
 
 
 @kernel
@@ -172,10 +190,7 @@ def _keep_uphill(inverse: Floats, concave: Floats) -> None:
 def _advance(
     v: Floats, step: Floats, best: Floats, height: Floats, gradient: Floats, inverse: Floats
 ) -> float:
-    """Take Newton's step, or half of the last one where that lost height. Returns the most that is to gain.
-
-    The first step has no height to be held against. If it led out of reach, the lane starts again from zero.
-    """
+    """Take Newton's step, or half of the last one where that lost height. Returns the most that is to gain."""
     size, lanes = v.shape
     newton, half, gain = np.zeros((size, lanes)), np.empty(lanes), np.zeros(lanes)
     for a in range(size):
@@ -190,11 +205,6 @@ def _advance(
             gain[s] += half[s] ** 2
     most = 0.0
     for s in range(lanes):
-        if best[s] == -np.inf and not gain[s] < _OUT_OF_REACH and step[0, s] != 0:
-            for a in range(size):
-                v[a, s] = step[a, s] = 0.0
-            most = np.inf
-            continue
         rose = height[s] >= best[s] - 1e-10 * (1 + abs(best[s])) or best[s] == -np.inf
         for a in range(size):
             step[a, s] = newton[a, s] if rose else step[a, s] / 2

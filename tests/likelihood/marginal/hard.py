@@ -52,6 +52,7 @@ def case(seed):
     options = {
         "family": family,
         "structure": str(rng.choice(["separate", "shared", "scaled", "independent"])),
+        "missing_codes": "keep",  # a count may really be 99
     }
     return (
         formula.replace("| |", "||"),

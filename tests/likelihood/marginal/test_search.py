@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 import numpy as np
 import pytest
 from likelihood.marginal import hard, hard_further
-from likelihood.marginal.oracle import cohort, joint, posterior_on_grid
+from likelihood.marginal.oracle import cohort, joint, log_given_effects, posterior_on_grid
 from scipy import stats
 from scipy.linalg import eigvalsh
 
@@ -85,14 +85,17 @@ def test_a_long_step_to_where_a_rule_has_lost_its_digits_is_refused():
 
 
 @pytest.mark.filterwarnings("ignore::longmix.LongmixWarning")
-def test_a_mode_is_found_though_the_first_step_towards_it_overflows():
-    """Two zero counts at an extreme time have log means of -1,645 and -1,239. The first step takes one to +300."""
-    formula, data, options, _ = hard.case(3_240_246)
+@pytest.mark.parametrize("seed", [3_240_246, 3_260_132])
+def test_a_mode_is_found_though_the_first_step_towards_it_overflows(seed):
+    """At one extreme time, the means without the subject's effects are beyond exp(-1,000), or exp(400)."""
+    formula, data, options, _ = hard.case(seed)
     estimate = longmix.fit(formula, data, inference="wald", **options).estimate
     model = (estimate.panel, estimate.model.layout, estimate.point)
-    found = FittedSubjects(*model).modes(np.empty((9, 0)))[0][0]
-    places, heights = posterior_on_grid(*model, 0, points=401)
-    np.testing.assert_allclose(found, places[heights.argmax()], atol=0.03)
+    found = FittedSubjects(*model).modes(np.empty((len(estimate.point.coefficients), 0)))[0][0]
+    places = np.vstack([found, posterior_on_grid(*model, 0, points=401)[0]])
+    squares = (places @ np.linalg.pinv(estimate.point.effects.scale, 1e-9) * places).sum(axis=1)
+    heights = log_given_effects(*model, 0, places) - squares / 2
+    assert 0 <= heights[0] - heights[1:].max() < 0.05
     assert hard.integral_gap(estimate) == 0
 
 
