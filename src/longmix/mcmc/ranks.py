@@ -136,13 +136,13 @@ def set_bias(surveys: list[Survey], each: Each) -> bool:
     sharp = any(math.sqrt(own.scale[0, 0]) <= SHARP * abs(own.skew[0]) for own in residuals)
     if valley := bool(_filling(heights).max() > _SHALLOW * sharp):
         for trajectories in _ROUNDS:
-            bias = _bias(heights)
+            bias = _bias(heights, valley)
             each(partial(Survey.wander, bias=bias, trajectories=trajectories))
             visits = _smoothed(grid, np.concatenate([survey.visited for survey in surveys]))
             expected = softmax(heights + bias) * visits.sum()
             heights += np.log((visits + _FEW_VISITS) / (expected + _FEW_VISITS))
             heights -= heights.max()
-    each(partial(Survey.wander, bias=_bias(heights), trajectories=_SETTLING))
+    each(partial(Survey.wander, bias=_bias(heights, valley), trajectories=_SETTLING))
     return valley or sharp
 
 
@@ -166,10 +166,10 @@ def _filling(heights: Floats) -> Floats:
     return np.where(rims > -_NEGLIGIBLE, rims - heights, 0.0)
 
 
-def _bias(heights: Floats) -> Floats:
-    """Fill the valleys, then halve the log density, so that a small mode has many short visits.
+def _bias(heights: Floats, valley: bool) -> Floats:
+    """Fill the valleys, then flatten the log density: by half if a small mode may need many short visits.
 
     It is never negative, so exp(-bias) is a chance.
     """
     filling = _filling(heights)
-    return filling - np.maximum(heights + filling, -_NEGLIGIBLE) / 2
+    return filling - np.maximum(heights + filling, -_NEGLIGIBLE) * (0.5 if valley else 0.2)

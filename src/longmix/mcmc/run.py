@@ -103,6 +103,11 @@ class _Ensemble:
     def draws(self) -> int:
         return len(self.chains[0].trace)
 
+    @property
+    def growth(self) -> tuple[float, float]:
+        """The least and most by which a run is lengthened. Beside trajectories, the diagnostics cost little."""
+        return (1.1, 1.25) if self.chains[0].state.crossing.tuning[0] else (1.25, 2.0)
+
     def warm_up(self, sweeps: int) -> None:
         task = Chain.warm_up if self.draws else Chain.begin
         self.warmup += self.draws * self.thin + sweeps
@@ -178,7 +183,7 @@ def _until_converged(ensemble: _Ensemble, settings: RunSettings) -> bool:
             and _warmup_was_short(ensemble, settings, share)
         ):
             ensemble.warm_up(_FIRST_WARMUP)
-        planned = min(sweeps * np.clip(1.15 / max(share, 0.01), 1.25, 2.0), most)
+        planned = min(sweeps * np.clip(1.15 / max(share, 0.01), *ensemble.growth), most)
         if planned > max(_MOST_DRAWS, 8 * wanted) * ensemble.thin:
             ensemble.halve()
         draws = math.ceil(planned / ensemble.thin)

@@ -14,7 +14,9 @@ from longmix.subject.densities import BASE, LINEAR, derivatives
 from longmix.subject.stacks import cholesky, invert_lower
 
 _MOST_STEPS = 150
-_OVERSHOOT = 10.0  # in t. Newton's method comes down an exponential by only 1 a step, if it does not overflow.
+_OVERSHOOT = (
+    10.0  # in t. Newton's method comes down an exponential by only 1 a step, if it does not overflow.
+)
 
 
 class Integrand(NamedTuple):

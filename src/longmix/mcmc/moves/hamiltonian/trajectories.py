@@ -24,7 +24,8 @@ from longmix.numerics.vectors import add, add_to_subjects, assign, dot, times
 
 NO_REVERSAL = -1
 _ACCEPTANCE, _DURATION, _MOST_STEPS = 0.65, 10.0, 80
-_LIGHTNESS = 0.25  # of the parameters, which also have the effects to drag along
+# The parameters also have the effects to drag along, and the scale's factor has the furthest to go.
+_LIGHTNESS, _FACTOR_LIGHTNESS = 0.25, 0.06
 _CAUTION = 0.75  # a reversal's step, over the usual one: on so long a way it meets stiffer places
 _SUBJECTS_PER_LEG, _MOST_LEGS = 25, 64  # a reversal loses in proportion to the subjects, and to its haste
 
@@ -167,7 +168,8 @@ def _inverse_mass(state: ChainState, gradient: Floats) -> Floats:
     parameters = len(out) - own.latents.size
     for j in range(parameters):
         masses[j] += rate * (gradient[j] * gradient[j] - masses[j])
-        out[j] = 1 / (_LIGHTNESS * masses[j]) if masses[j] else 0.0
+        lightness = _LIGHTNESS if j < parameters - own.factor.size else _FACTOR_LIGHTNESS
+        out[j] = 1 / (lightness * masses[j]) if masses[j] else 0.0
     for k in range(len(own.latents)):  # each subject's share follows its information
         first, column = parameters + k * n, np.zeros(data.y.shape[1])
         scores, information = gradient[first : first + n], out[first : first + n]
