@@ -24,7 +24,7 @@ from longmix.numerics.vectors import add, add_to_subjects, assign, dot, times
 
 NO_REVERSAL = -1
 _ACCEPTANCE, _DURATION, _MOST_STEPS = 0.65, 10.0, 80
-# The parameters also have the effects to drag along, and the scale's factor has the furthest to go.
+# Parameters drag the effects along. Where the residuals' edge limits the step anyway, the scale's can be lighter yet.
 _LIGHTNESS, _FACTOR_LIGHTNESS = 0.25, 0.06
 _CAUTION = 0.75  # a reversal's step, over the usual one: on so long a way it meets stiffer places
 _SUBJECTS_PER_LEG, _MOST_LEGS = 25, 64  # a reversal loses in proportion to the subjects, and to its haste
@@ -168,7 +168,9 @@ def _inverse_mass(state: ChainState, gradient: Floats) -> Floats:
     parameters = len(out) - own.latents.size
     for j in range(parameters):
         masses[j] += rate * (gradient[j] * gradient[j] - masses[j])
-        lightness = _LIGHTNESS if j < parameters - own.factor.size else _FACTOR_LIGHTNESS
+        lightness = (
+            _FACTOR_LIGHTNESS if state.residuals.skewed and j >= parameters - size * size else _LIGHTNESS
+        )
         out[j] = 1 / (lightness * masses[j]) if masses[j] else 0.0
     for k in range(len(own.latents)):  # each subject's share follows its information
         first, column = parameters + k * n, np.zeros(data.y.shape[1])
