@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 from numba.core import caching
 
-from longmix.numerics.jit import kernel
+from longmix.numerics.jit import kernel, shared
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 
@@ -133,6 +133,24 @@ def test_a_callee_is_compiled_once_for_all_constants_and_has_no_machine_code_of_
     assert len(inner._callee.overloads) == 1
 
 
+def test_a_shared_callee_has_machine_code_of_its_own_and_is_not_copied(empty_cache):
+    inner = shared(lambda n: np.zeros(n))
+    outer = kernel(lambda n: inner(n + 1))
+    assert (len(outer(2)), len(inner(2)), numba.njit(lambda n: len(inner(n)) + len(outer(n)))(2)) == (3, 2, 5)
+    with pytest.raises(ValueError, match="negative"):
+        outer(-2)
+    (callee,) = inner._callee.overloads.values()
+    for caller in (*outer.overloads.values(), *inner.overloads.values()):
+        assert caller.library.get_function(callee.fndesc.llvm_func_name).is_declaration
+
+
+def test_types_that_were_worked_out_once_serve_only_the_same_arguments(empty_cache):
+    halve = kernel(lambda x, y: (x // y, x + y, max(x, y)))
+    for pair in (7, 2), (7.5, 2), (np.uint64(7), np.uint64(2)), (7, 2.0):
+        theirs = numba.njit(halve.py_func)(*pair)
+        assert [(own, type(own)) for own in halve(*pair)] == [(own, type(own)) for own in theirs]
+
+
 @pytest.mark.parametrize("collecting", [True, False])
 def test_the_garbage_collector_is_left_as_it_was(collecting):
     (gc.enable if collecting else gc.disable)()
@@ -218,17 +236,21 @@ CALLERS = """
 import sys
 from typing import NamedTuple
 import numpy as np
-from longmix.numerics.jit import kernel
+from longmix.numerics.jit import kernel, shared
 
 class Sum(NamedTuple):
     total: float
     values: np.ndarray
 
-@kernel
+@DECORATOR
+def third(value):
+    return value / 3
+
+@DECORATOR
 def summed(values):
     total = 0.0
     for i in range(len(values)):
-        total += values[i] / 3
+        total += third(values[i])
     return Sum(total, values[1:])
 
 @kernel
@@ -241,12 +263,17 @@ print(sorted((name, calls[name]().hex()) for name in sys.argv[1:]))
 """
 
 
-def test_the_digits_are_the_same_whatever_was_compiled_or_loaded_first(tmp_path):
+@pytest.mark.parametrize("decorator", ["kernel", "shared"])
+def test_the_digits_are_the_same_whatever_was_compiled_or_loaded_first(tmp_path, decorator):
     def run(cache, *order):
         environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / cache)}
         return subprocess.check_output([sys.executable, script, *order], env=environment)
 
-    (script := tmp_path / "callers.py").write_text(CALLERS)
+    (script := tmp_path / "callers.py").write_text(CALLERS.replace("DECORATOR", decorator))
     cold = run("a", "outer", "inner")
     run("b", "inner")
     assert run("a", "outer", "inner") == run("a", "inner", "outer") == run("b", "outer", "inner") == cold
+    alone = run("b", "outer")
+    for file in (tmp_path / "a").rglob("*summed*.nbc"):  # a caller's file needs no other
+        file.unlink()
+    assert run("a", "outer") == alone

@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from itertools import product
 from typing import NamedTuple
 
 import numba
@@ -135,6 +136,57 @@ def test_every_element_is_written_as_numpy_writes_it(dtype):
         compiled(ours, i - 3, j - 3)
         write(theirs, i - 3, j - 3)
         assert np.array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.int8])
+def test_a_row_is_the_view_that_numpy_gives(dtype):
+    def rows(a, i, j):
+        return a[i], a[i, j], a[-1][np.uint64(1)], len(a[i]), a[i].size
+
+    compiled, array = kernel(rows), np.arange(24).astype(dtype).reshape(2, 3, 4).copy()
+    for i, j in np.ndindex(4, 6):
+        ours, theirs = compiled(array, i - 2, j - 3), rows(array, i - 2, j - 3)
+        assert ours[3:] == theirs[3:]
+        assert [own.__array_interface__ for own in ours[:3]] == [
+            own.__array_interface__ for own in theirs[:3]
+        ]
+
+
+def _loops(start, stop):
+    seen, either = [np.int64(start)], range(start, stop) if start > 1 else range(stop)
+    for i in range(start, stop):
+        for j in range(i):
+            if j == 3:
+                break
+            seen.append(100 * np.int64(i) + np.int64(j))
+        i = stop  # which does not move the loop
+    kept = range(stop)
+    for _ in range(2):
+        seen.extend([np.int64(i) for i in kept])
+    for i in either:
+        seen.append(-np.int64(i))
+    for k, i in enumerate(range(start, stop)):
+        seen.append(k * np.int64(i))
+    for i in range(np.int64(stop), np.int64(start), -2):
+        seen.append(np.int64(i))
+    return seen
+
+
+@pytest.mark.parametrize(("kind", "lowest"), [(np.int64, -3), (np.int32, -3), (np.uint64, 0)])
+def test_ranges_run_as_in_python(kind, lowest):
+    compiled = kernel(_loops)
+    for start, stop in product(range(lowest, 7), repeat=2):
+        assert compiled(kind(start), kind(stop)) == _loops(start, stop)
+
+
+def test_an_array_that_cannot_be_made_is_refused():
+    make = kernel(lambda m, n: np.empty((m, n)))
+    for shape in (-2, -2), (0, -1), (2**31, 2**31), (2**60, 1):
+        with pytest.raises(ValueError, match="negative dimensions, or too big"):
+            make(*shape)
+    with pytest.raises(MemoryError):
+        make(2**28, 2**28)
+    assert make(0, 3).shape == (0, 3)
 
 
 def test_new_arrays_are_as_numpy_makes_them(empty_cache):

@@ -12,7 +12,9 @@ from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.extending import intrinsic
 from numba.core.ir_utils import build_definitions, find_callname, guard
 from numba.core.typing.npydecl import parse_dtype, parse_shape
-from numba.np.arrayobj import _empty_nd_impl, _parse_shape
+from numba.np.arrayobj import get_itemsize
+
+from longmix.numerics.headers import axes, axis_values, contiguous
 
 
 def _element(dtype: Any) -> Any:
@@ -21,17 +23,32 @@ def _element(dtype: Any) -> Any:
     return types.float64 if dtype == types.none else parse_dtype(dtype)
 
 
+def _bytes(context: Any, builder: Any, kind: Any, lengths: list[Any]) -> Any:
+    """One test serves all the axes: each way out of a kernel is more code to optimise."""
+    size, wrong = cgutils.intp_t(get_itemsize(context, kind)), cgutils.false_bit
+    for length in lengths:
+        size, overflow = cgutils.unpack_tuple(builder, builder.smul_with_overflow(size, length), 2)
+        wrong = builder.or_(wrong, builder.or_(overflow, cgutils.is_neg_int(builder, length)))
+    with cgutils.if_unlikely(builder, wrong):
+        context.call_conv.return_user_exc(builder, ValueError, ("negative dimensions, or too big an array",))
+    return size
+
+
 def _allocator(cleared: bool) -> Any:
     def allocate(typing: Any, shape: Any, dtype: Any = types.none) -> Any:
         kind = types.Array(_element(dtype), parse_shape(shape), "C")
 
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            array = _empty_nd_impl(
-                context, builder, kind, _parse_shape(context, builder, shape, arguments[0])
-            )
+            given = zip(axes(shape), axis_values(builder, shape, arguments[0]), strict=True)
+            lengths = [context.cast(builder, length, own, types.intp) for own, length in given]
+            size = _bytes(context, builder, kind, lengths)
+            alignment = context.get_preferred_array_alignment(kind.dtype)
+            memory = context.nrt.meminfo_alloc_aligned(builder, size, alignment)
+            data = context.nrt.meminfo_data(builder, memory)
             if cleared:
-                cgutils.memset(builder, array.data, builder.mul(array.itemsize, array.nitems), 0)
-            return array._getvalue()
+                cgutils.memset(builder, data, size, 0)
+            data = builder.bitcast(data, context.get_data_type(kind.dtype).as_pointer())
+            return contiguous(context, builder, kind, lengths, data=data, meminfo=memory)
 
         return kind(shape, dtype), generate
 

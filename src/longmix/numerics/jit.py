@@ -15,7 +15,9 @@ from numba.core.codegen import JITCPUCodegen
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.cpu import CPUContext
 from numba.core.registry import CPUDispatcher
+from numba.core.runtime.context import NRTContext
 
+from longmix.numerics.headers import meminfos
 from longmix.numerics.kernel_cache import KernelCache
 from longmix.numerics.linking import DeferredLibrary, deferred_executable
 from longmix.numerics.lowering import KernelCompiler
@@ -34,6 +36,8 @@ _OPTIONS: dict[str, Any] = {
 # New arrays start on a cache line, not on numba's 32 bytes: a vector that straddles two takes half as long again.
 _ALIGNMENT = 64
 
+_numba_call_type = types.BaseFunction.get_call_type
+_call_types: dict[tuple[Any, ...], Any] = {}
 _this_thread = threading.local()
 _kernels: WeakSet["_Kernel"] = WeakSet()
 
@@ -48,6 +52,14 @@ def inlined(function: Function) -> Function:
     return kernel(function, forceinline=True)
 
 
+def shared(function: Function) -> Function:
+    """A kernel with many callers, and too long to gain from being copied into them. They share its machine code."""
+    compiled = kernel(function)
+    if isinstance(compiled, _Kernel):
+        compiled.apart = True
+    return compiled
+
+
 def cached_files(*kernels: Any) -> set[Path | None]:
     """Where other processes will find what this one has called, of these kernels or of all. None is nowhere."""
     return {
@@ -60,6 +72,8 @@ def cached_files(*kernels: Any) -> set[Path | None]:
 class _Kernel(CPUDispatcher):
     """A kernel as Python calls it."""
 
+    apart = False
+
     def __init__(
         self, function: Callable[..., Any], local_types: dict[str, Any], options: dict[str, Any]
     ) -> None:
@@ -70,7 +84,9 @@ class _Kernel(CPUDispatcher):
 
     @cached_property
     def _callee(self) -> "_Callee":
-        return _Callee(self.py_func, targetoptions=self.targetoptions, pipeline_class=KernelCompiler)
+        callee = _Callee(self.py_func, targetoptions=self.targetoptions, pipeline_class=KernelCompiler)
+        callee.apart = self.apart
+        return callee
 
     @property
     def _numba_type_(self) -> Any:
@@ -86,7 +102,14 @@ class _Kernel(CPUDispatcher):
 
 
 class _Callee(CPUDispatcher):
-    """A kernel as compiled code calls it. It has no machine code of its own."""
+    """A kernel as compiled code calls it. It has no machine code of its own, unless it is kept apart."""
+
+    apart = False
+
+    def add_overload(self, compiled: Any) -> None:
+        super().add_overload(compiled)
+        if self.apart:
+            compiled.library.keep_apart(compiled.fndesc.llvm_func_name)
 
     def get_call_template(self, args: Any, kws: Any) -> Any:
         """A constant is passed like any other number. Numba would compile the kernel again for each."""
@@ -107,6 +130,8 @@ def _our_compiler() -> Iterator[None]:
         _replaced(JITCPUCodegen, "_library_class", DeferredLibrary),
         _replaced(CPUContext, "get_executable", deferred_executable),
         _replaced(CPUContext, "get_preferred_array_alignment", lambda context, kind: _ALIGNMENT),
+        _replaced(NRTContext, "get_meminfos", meminfos),
+        _replaced(types.BaseFunction, "get_call_type", _remembered_call_type),
     ):
         if not gc.isenabled():
             yield
@@ -119,6 +144,19 @@ def _our_compiler() -> Iterator[None]:
                 gc.freeze()
                 gc.unfreeze()
             gc.enable()
+
+
+def _remembered_call_type(function: Any, context: Any, args: Any, kws: Any) -> Any:
+    """Numba would try dozens of overloads again at every `+` and every index.
+
+    A call that one of those serves is not remembered, since its code depends on the caller's options.
+    """
+    if kws or (key := (function, *args)) not in _call_types:
+        signature = _numba_call_type(function, context, args, kws)
+        if kws or function.get_impl_key(signature) is not function.typing_key:
+            return signature
+        _call_types[key] = signature
+    return _call_types[key]
 
 
 def _out_of_reach_of_signals(compile_kernel: Callable[[], Any]) -> Any:

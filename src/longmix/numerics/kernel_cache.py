@@ -70,16 +70,19 @@ class KernelCache(caching.NullCache):
         target_context.refresh()
         for _, entry in self._entries(sig, target_context):
             with suppress(Exception):  # it names classes, which may have changed
-                signature, parts = pickle.loads(entry)
+                signature, parts, whole = pickle.loads(entry)
                 if signature == sig:
-                    return CompileResult._rebuild(target_context, *parts)
+                    _load(target_context.codegen(), parts)
+                    return CompileResult._rebuild(target_context, *whole)
         _announce_compiling()
         return None
 
     def save_overload(self, sig: Any, cres: Any) -> None:
-        if not self._folders or cres.library.has_dynamic_globals:  # addresses hold in this process only
-            return
-        entry = dumps((sig, cres._reduce()))
+        parts = cres.library.parts()
+        if not self._folders or any(own.has_dynamic_globals for own in (cres.library, *parts)):
+            return  # addresses hold in this process only
+        # Each file has copies of its parts, so that none depends on another.
+        entry = dumps((sig, {own.symbol: own.serialize_using_object_code() for own in parts}, cres._reduce()))
         file = self._folders[-1] / self._name(sig, cres.target_context)
         unfinished = file.with_suffix(f".{uuid.uuid4().hex}")
         with suppress(OSError):
@@ -88,6 +91,12 @@ class KernelCache(caching.NullCache):
                 unfinished.replace(file)
             finally:
                 unfinished.unlink(missing_ok=True)
+
+
+def _load(codegen: Any, parts: dict[str, Any]) -> None:
+    for symbol, part in parts.items():
+        if not codegen._engine.is_symbol_defined(symbol):
+            codegen.unserialize_library(part)
 
 
 @cache

@@ -1,7 +1,7 @@
 """Machine code is made only for what Python calls, with all its callees optimised together.
 
 Numba would optimise each function and make its machine code alone, and then again inside each of its callers, and
-in each of theirs.
+in each of theirs. The exception is a callee that is kept apart: its machine code is made once, and callers jump to it.
 """
 
 from typing import Any
@@ -20,6 +20,17 @@ class DeferredLibrary(JITCodeLibrary):
     _final_module: Any
     _built = False
     callee = ""  # a linked function whose address is wanted too
+    symbol = ""  # its function, if that is kept apart
+
+    def keep_apart(self, symbol: str) -> None:
+        if not self.symbol:
+            self.symbol = symbol
+            self.enable_object_caching()
+
+    def parts(self) -> list["DeferredLibrary"]:
+        """Those kept apart that its machine code reaches, each after its own."""
+        direct = filter(_is_apart, self._needs({}))
+        return list(dict.fromkeys(part for own in direct for part in (*own.parts(), own)))
 
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
@@ -49,8 +60,12 @@ class DeferredLibrary(JITCodeLibrary):
             return
         self._final_module = module = self._alone.clone()
         for library in self._needs({}):
-            deferred = isinstance(library, DeferredLibrary)
-            module.link_in(library._alone if deferred else library._get_module_for_linking(), preserve=True)
+            if _is_apart(library):
+                library._build()
+            elif isinstance(library, DeferredLibrary):
+                module.link_in(library._alone, preserve=True)
+            else:
+                module.link_in(library._get_module_for_linking(), preserve=True)
         # As private functions, those with one caller would be copied into it however large, which is slow.
         self._set_callees("linkonce_odr")
         # Numba's own are small. Only of a private one is it known that it cannot fail, and so needs no counting.
@@ -66,7 +81,7 @@ class DeferredLibrary(JITCodeLibrary):
         for library in self._linking_libraries:
             if library not in found:
                 found[library] = None
-                if isinstance(library, DeferredLibrary):
+                if isinstance(library, DeferredLibrary) and not library.symbol:
                     library._needs(found)
         return found
 
@@ -76,6 +91,10 @@ class DeferredLibrary(JITCodeLibrary):
             name = function.name
             if name.startswith(prefix) and name not in public and not name.startswith("NRT_"):
                 function.linkage = linkage
+
+
+def _is_apart(library: Any) -> bool:
+    return isinstance(library, DeferredLibrary) and bool(library.symbol)
 
 
 def deferred_executable(context: Any, library: Any, description: Any, environment: Any) -> Any:

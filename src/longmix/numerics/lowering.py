@@ -7,12 +7,14 @@ from numba.core import cgutils, errors, ir, types
 from numba.core.analysis import compute_cfg_from_blocks
 from numba.core.compiler import CompilerBase, DefaultPassBuilder
 from numba.core.compiler_machinery import register_pass
+from numba.core.ir_utils import get_definition, guard
 from numba.core.lowering import Lower
 from numba.core.typed_passes import NativeLowering
 from numba.core.untyped_passes import InlineClosureLikes
 from numba.np.arrayobj import fix_integer_index, load_item, store_item
 
 from longmix.numerics.allocation import DirectAllocation
+from longmix.numerics.headers import axes, axis_values, contiguous, field
 
 
 class _Borrowing(Lower):
@@ -61,7 +63,7 @@ class _Borrowing(Lower):
         if not isinstance(whole, types.Array) or index is None:
             return False
         return all(
-            isinstance(axis, types.Integer | types.SliceType) for axis in _axes(self.typeof(index.name))
+            isinstance(axis, types.Integer | types.SliceType) for axis in axes(self.typeof(index.name))
         )
 
     def _is_counted(self, name: str) -> bool:
@@ -71,46 +73,90 @@ class _Borrowing(Lower):
         return name not in self._borrowed and self._is_counted(name)
 
 
-def _axes(index: Any) -> list[Any]:
-    return list(index) if isinstance(index, types.BaseTuple) else [index]
-
-
 class _DirectIndexing(Lower):
-    """Reaches one number of an array in a quarter of the instructions, by not copying the array's header first."""
+    """Reaches an array's length, or one number or row of it, in a quarter of the instructions."""
 
     def lower_getitem(self, resty: Any, expr: Any, value: Any, index: Any, signature: Any) -> Any:
-        if not self._is_one_number(value, index):
+        if not self._is_direct(value, index):
             return super().lower_getitem(resty, expr, value, index, signature)
-        kind = self.typeof(value.name)
-        number = load_item(self.context, self.builder, kind, self._pointer(value, index))
-        return self.context.cast(self.builder, number, kind.dtype, resty)
+        context, builder, kind = self.context, self.builder, self.typeof(value.name)
+        pointer, rest = self._place(value, index)
+        if not rest:
+            return context.cast(builder, load_item(context, builder, kind, pointer), kind.dtype, resty)
+        owners = {name: self._field(value, name) for name in ("meminfo", "parent")}
+        row = contiguous(context, builder, signature.return_type, rest, data=pointer, **owners)
+        self.incref(signature.return_type, row)
+        return context.cast(builder, row, signature.return_type, resty)
 
     def lower_setitem(self, target_var: Any, index_var: Any, value_var: Any, signature: Any) -> Any:
         kind, given = self.typeof(target_var.name), self.typeof(value_var.name)
-        if not (self._is_one_number(target_var, index_var) and isinstance(given, types.Number)):
+        direct = self._is_direct(target_var, index_var) and isinstance(given, types.Number)
+        if not direct or len(axes(self.typeof(index_var.name))) < kind.ndim:
             return super().lower_setitem(target_var, index_var, value_var, signature)
         number = self.context.cast(self.builder, self.loadvar(value_var.name), given, kind.dtype)
-        return store_item(self.context, self.builder, kind, number, self._pointer(target_var, index_var))
+        return store_item(self.context, self.builder, kind, number, self._place(target_var, index_var)[0])
 
-    def _is_one_number(self, value: Any, index: Any) -> bool:
-        kind, axes = self.typeof(value.name), _axes(self.typeof(index.name))
-        plain = isinstance(kind, types.Array) and kind.layout == "C" and isinstance(kind.dtype, types.Number)
-        whole_numbers = all(isinstance(axis, types.Integer) for axis in axes)
-        return plain and whole_numbers and len(axes) == kind.ndim and not self.context.enable_boundscheck
+    def lower_call(self, resty: Any, expr: Any) -> Any:
+        if _calls(self, expr, len) and _is_plain(self.typeof(expr.args[0].name)):
+            return self.context.cast(self.builder, self._field(expr.args[0], "shape", 0), types.intp, resty)
+        return super().lower_call(resty, expr)
 
-    def _pointer(self, value: Any, index: Any) -> Any:
+    def _is_direct(self, value: Any, index: Any) -> bool:
+        whole_numbers = all(isinstance(axis, types.Integer) for axis in axes(self.typeof(index.name)))
+        return _is_plain(self.typeof(value.name)) and whole_numbers and not self.context.enable_boundscheck
+
+    def _field(self, value: Any, name: str, *axis: int) -> Any:
+        kind = self.typeof(value.name)
+        return field(self.context, self.builder, kind, self.loadvar(value.name), name, *axis)
+
+    def _place(self, value: Any, index: Any) -> tuple[Any, list[Any]]:
+        """Where the number or the row starts, and the lengths of the axes that the index leaves."""
         context, builder = self.context, self.builder
         kind, index_kind = self.typeof(value.name), self.typeof(index.name)
-        array, at = self.loadvar(value.name), self.loadvar(index.name)
-        field = context.data_model_manager[kind].get_field_position
-        shape = [builder.extract_value(array, [field("shape"), k]) for k in range(kind.ndim)]
-        given = (
-            cgutils.unpack_tuple(builder, at, kind.ndim) if isinstance(index_kind, types.BaseTuple) else [at]
-        )
-        axes = zip(_axes(index_kind), given, shape, strict=True)
-        places = [fix_integer_index(context, builder, *axis) for axis in axes]
-        data = builder.extract_value(array, field("data"))
-        return cgutils.get_item_pointer2(context, builder, data, shape, None, "C", places)
+        array, given = self.loadvar(value.name), axis_values(builder, index_kind, self.loadvar(index.name))
+        shape = [field(context, builder, kind, array, "shape", k) for k in range(kind.ndim)]
+        indexed = zip(axes(index_kind), given, shape, strict=False)
+        places, rest = [fix_integer_index(context, builder, *axis) for axis in indexed], shape[len(given) :]
+        places += [cgutils.intp_t(0)] * len(rest)
+        data = field(context, builder, kind, array, "data")
+        return cgutils.get_item_pointer2(context, builder, data, shape, None, "C", places), rest
+
+
+def _is_plain(kind: Any) -> bool:
+    numbers = isinstance(kind, types.Array) and isinstance(kind.dtype, types.Number)
+    return numbers and kind.layout == "C" and kind.ndim > 0
+
+
+def _calls(lower: Any, expr: Any, function: Any) -> bool:
+    """Whether this is a call of that function, with its arguments written out."""
+    is_call = isinstance(expr, ir.Expr) and expr.op == "call" and expr.vararg is None
+    return is_call and getattr(lower.typeof(expr.func.name), "typing_key", None) is function
+
+
+class _DirectRanges(Lower):
+    """Runs through a range that has no step with one counter. Numba would divide by the step, and keep two."""
+
+    def lower_expr(self, resty: Any, expr: Any) -> Any:
+        builder = self.builder
+        if self._starts_counting(expr):
+            start, stop, step = cgutils.unpack_tuple(builder, self.loadvar(expr.value.name), 3)
+            # What is left is dead code, unless numba's own step comes to be used on this iterator.
+            counter, left = (
+                cgutils.alloca_once_value(builder, own) for own in (start, builder.sub(stop, start))
+            )
+            return cgutils.make_anonymous_struct(builder, [counter, stop, step, left])
+        if expr.op == "iternext" and self._starts_counting(guard(get_definition, self.func_ir, expr.value)):
+            counter, stop = cgutils.unpack_tuple(builder, self.loadvar(expr.value.name), 2)
+            value = builder.load(counter)
+            builder.store(builder.add(value, value.type(1), flags=["nsw"]), counter)
+            return cgutils.make_anonymous_struct(builder, [value, builder.icmp_signed("<", value, stop)])
+        return super().lower_expr(resty, expr)
+
+    def _starts_counting(self, expr: Any) -> bool:
+        if not isinstance(expr, ir.Expr) or expr.op != "getiter":
+            return False
+        source = guard(get_definition, self.func_ir, expr.value)
+        return _calls(self, source, range) and len(source.args) < 3
 
 
 class _RolledLoops(Lower):
@@ -133,7 +179,7 @@ class _RolledLoops(Lower):
             self.builder.block.terminator.set_metadata("llvm.loop", self._closing[id(block)])
 
 
-class _KernelLower(_Borrowing, _DirectIndexing, _RolledLoops): ...
+class _KernelLower(_Borrowing, _DirectIndexing, _DirectRanges, _RolledLoops): ...
 
 
 @register_pass(mutates_CFG=True, analysis_only=False)

@@ -1,8 +1,8 @@
 """The glue between Python and a kernel, made safe against Ctrl-C.
 
-Numba's glue calls Python to convert values: to look up the class of each array that a kernel returns, to build a
-named tuple, to open a random generator. Python runs its signal handlers at the first chance, which is there. The
-call then fails with KeyboardInterrupt, and numba goes on to use its null result.
+Numba's glue calls Python to convert values: to build a named tuple, to open a random generator. Python runs its
+signal handlers at the first chance, which is there. The call then fails with KeyboardInterrupt, and numba goes on to
+use its null result.
 
 Here such a call is made again, and its exception is held until the kernel returns.
 """
@@ -42,6 +42,7 @@ class _HoldingAPI(PythonAPI):
         self.held = [
             cgutils.alloca_once(builder, self.pyobj) for _ in ("type", "value", "traceback")
         ]  # null at first
+        self.constants: Any = None  # the manager of the glue's environment
 
     # All that can run Python code.
     call = _retried(PythonAPI.call)
@@ -49,7 +50,16 @@ class _HoldingAPI(PythonAPI):
     call_method = _retried(PythonAPI.call_method)
     import_module = _retried(PythonAPI.import_module)
     object_getattr_string = _retried(PythonAPI.object_getattr_string)
-    unserialize = _retried(PythonAPI.unserialize)
+
+    def serialize_object(self, value: Any) -> Any:
+        return value if isinstance(value, type) else super().serialize_object(value)
+
+    def unserialize(self, pickled: Any) -> Any:
+        """A class is kept as a constant. Numba would have Python look up a pickle for each array that is returned."""
+        if not isinstance(pickled, type):
+            return _retried(PythonAPI.unserialize)(self, pickled)
+        self.incref(found := self.constants.read_const(self.constants.add_const(pickled)))
+        return found
 
     def raise_held_or_return(self, result: Any) -> None:
         builder = self.builder
@@ -62,14 +72,22 @@ class _HoldingAPI(PythonAPI):
 
 
 class _InterruptibleWrapper(PyCallWrapper):
+    def get_env(self, api: Any, builder: Any) -> Any:
+        api.constants = super().get_env(api, builder)
+        return api.constants
+
     def build_wrapper(self, api: Any, builder: Any, *arguments: Any) -> None:
         api = _HoldingAPI(self.context, builder)
         super().build_wrapper(api, builder, *arguments)
-        for block in list(builder.function.blocks):
-            if (last := block.terminator).opname == "ret":
-                builder.position_at_end(block)
-                builder.remove(last)
-                api.raise_held_or_return(last.return_value)
+        returning = [block for block in builder.function.blocks if block.terminator.opname == "ret"]
+        builder.position_at_end(end := builder.append_basic_block())
+        result = builder.phi(api.pyobj)
+        api.raise_held_or_return(result)
+        for block in returning:
+            result.add_incoming(block.terminator.return_value, block)
+            builder.position_at_end(block)
+            builder.remove(block.terminator)
+            builder.branch(end)
         # The glue is long and runs once a call. Optimised, it would also take in a second copy of a small kernel.
         builder.function.attributes.add("noinline")
         builder.function.attributes.add("optnone")
