@@ -27,6 +27,7 @@ CASES = {
     "8 markers, by subjects": (300, lambda n: fitting(registry(n, 8, 8))),
     "6 markers in 63 patterns, by subjects": (300, lambda n: fitting(with_holes(registry(n, 8, 6), 0.3))),
     "2 markers, and then 20, on 300 subjects": (2, lambda n: fitting(registry(300, 10, n))),
+    "the same at 8 visits, where G is singular": (2, lambda n: fitting(registry(300, 8, n))),
     "100 covariates, by subjects": (1000, lambda n: fitting(with_covariates(registry(n), 100), HUNDRED)),
     "the same, robust errors": (
         1000,

@@ -61,6 +61,19 @@ def test_fixed_coefficients_that_hide_the_best_optimum_are_not_trusted(monkeypat
     assert not verdict(case, Oracle(case).best_loglik()).startswith("WRONG")
 
 
+@pytest.mark.parametrize("seed", [8_018_400, 8_018_744, 8_023_016])
+def test_a_singular_unstructured_covariance_of_like_subjects_takes_one_start(seed, monkeypatch):
+    monkeypatch.setattr(search, "descend", lambda *given: pytest.fail("a further start"))
+    case = hard_case(seed)
+    assert verdict(case, Oracle(case).best_loglik()) == "converged level with the best restart, singular"
+
+
+def test_a_singular_covariance_of_independent_outcomes_does_not_end_the_search():
+    """The first optimum is well informed, and its subjects are alike. Another is 568 lower in deviance."""
+    case = any_hard_case(7_006_799)
+    assert not verdict(case, Oracle(case).best_loglik()).startswith("WRONG")
+
+
 def test_weak_loadings_get_a_closer_search():
     """With much noise, a covariance of each rank has loadings of its own. The first seven starts agree on the worse."""
     case = any_hard_case(600746)

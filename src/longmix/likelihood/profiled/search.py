@@ -174,8 +174,10 @@ class _Search:
     def is_conclusive(self, first: LocalOptimum) -> bool:
         if first.converged and not first.bounded:
             return True  # nothing can be better
-        # Free loadings, and a covariance of less than full rank, bend the model in a way that the entries do not show.
-        if not first.converged or first.null.any() or len(first.state.point.free_loadings):
+        # Free loadings, and most boundaries, bend the model in a way that the entries do not show.
+        if not first.converged or len(first.state.point.free_loadings):
+            return False
+        if first.null.any() and not self._is_plain_boundary(first.null):
             return False
         if _rests_on_few(self.deviance):
             return False
@@ -183,6 +185,17 @@ class _Search:
         return is_well_informed(observed, expected, first.deviance.n_subjects) and all(
             _reach(first, self.layout, own) < 10 for own in set(self.layout.coordinates)
         )
+
+    def _is_plain_boundary(self, null: Bools) -> bool:
+        """Whether only the outcomes' effects together are singular, in an unstructured G, among like subjects.
+
+        In a balanced design such a G ranges over a convex set of the natural parameters, so its boundary adds no
+        optimum. Each outcome's own part must have room for full rank, or `_reach` could not enlarge all of it.
+        """
+        layout, n = self.layout, self.layout.n_effects
+        unstructured = not layout.common and len(layout.effect_blocks) == 1
+        roomy = np.count_nonzero(~null[:n]) >= max(map(len, layout.coordinates))
+        return bool(unstructured and roomy and not null[n:].any() and not _has_high_leverage(self.deviance))
 
     def is_uneven(self) -> bool:
         """Whether little decides the fit: one subject's leverage, weak loadings, or few subjects unlike each other."""
