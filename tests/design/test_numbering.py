@@ -21,3 +21,11 @@ def test_keys_are_numbered_and_ordered(kind, rows, distinct):
     order, starts = in_groups(codes, len(firsts))
     assert np.array_equal(order, codes.argsort(kind="stable"))
     assert np.array_equal(starts, codes[order].searchsorted(np.arange(len(firsts) + 1)))
+
+
+@pytest.mark.parametrize("last", [0, 49, 50, 51, -1])
+def test_keys_that_are_their_own_numbers_up_to_the_last_row(last):
+    keys = np.append(pd.factorize(np.random.default_rng(1).integers(50, size=6000))[0], last)
+    codes, firsts = numbered(keys)
+    assert np.array_equal(codes, pd.factorize(keys)[0])
+    assert np.array_equal(firsts, np.unique(codes, return_index=True)[1])

@@ -10,12 +10,17 @@ _LONG = 5000  # rows
 
 
 def numbered(keys: np.ndarray) -> tuple[Ints, Ints]:
-    """Each key's number from 0, in order of first appearance; and the place at which each number first appears."""
+    """Each key's number from 0, in order of first appearance; and the place at which each number first appears.
+
+    Keys that are such numbers already may come back without a copy.
+    """
     if len(keys) < _LONG or keys.dtype.kind == "f":
         codes = pd.factorize(keys)[0]
         return codes, np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
-    bits = keys.astype(np.int64)
+    bits = np.require(keys, np.int64, ["C", "W"])
     codes, firsts, size = np.empty(len(keys), np.int64), np.empty(len(keys), np.int64), 4096
+    if (count := _count_numbered(bits, firsts)) >= 0:
+        return bits, firsts[:count]
     # A small table stays in the processor's cache, and one that is too small shows that within a few rows.
     while (count := _number(bits, np.full((size, 2), -1), codes, firsts)) < 0:
         size *= 4
@@ -29,6 +34,19 @@ def in_groups(codes: Ints, count: int) -> tuple[Ints, Ints]:
     order, starts = np.empty(len(codes), np.int64), np.zeros(count + 2, np.int64)
     _sort_by_counting(codes, order, starts)
     return order, starts[:-1]
+
+
+@kernel
+def _count_numbered(keys: Ints, firsts: Ints) -> int:
+    """How many keys there are, or -1 unless they are their own numbers, as are the codes of ids in text."""
+    count = 0
+    for row in range(len(keys)):
+        if not 0 <= keys[row] <= count:
+            return -1
+        if keys[row] == count:
+            firsts[count] = row
+            count += 1
+    return count
 
 
 @kernel

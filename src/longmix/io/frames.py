@@ -97,7 +97,8 @@ class Table:
     def _column(self, name: str) -> Any:
         if name in self._replaced:
             return self._replaced[name]
-        return self._frame[self._labels[self.names.index(name)]]
+        label = self._labels[self.names.index(name)]
+        return self._frame[label] if isinstance(self._frame, pd.DataFrame) else self._frame.get_column(label)
 
     def _unknown(self, name: str) -> DataError:
         if isinstance(self._frame, pd.DataFrame) and name in self._frame.index.names:
@@ -131,11 +132,12 @@ def _frame(data: Any) -> Any:
 def _as_pandas(column: Any) -> pd.Series:
     import narwhals as nw
 
-    if column.dtype == nw.Enum:
-        return pd.Series(pd.Categorical(column.to_numpy(), categories=list(column.dtype.categories)))
-    if column.dtype in (nw.String, nw.Categorical):
-        return pd.Series(pd.arrays.ArrowExtensionArray(column.cast(nw.String).to_arrow()), copy=False)
-    if column.dtype.is_nested() or (column.dtype.is_integer() and column.null_count()):
-        return pd.Series(column.to_list(), dtype=object if column.dtype.is_nested() else "Int64")
+    if isinstance(dtype := column.dtype, nw.Enum):
+        return pd.Series(pd.Categorical(column.to_numpy(), categories=list(dtype.categories)))
+    if isinstance(dtype, nw.String | nw.Categorical):
+        text = column if isinstance(dtype, nw.String) else column.cast(nw.String)
+        return pd.Series(pd.arrays.ArrowExtensionArray(text.to_arrow()), copy=False)
+    if dtype.is_nested() or (dtype.is_integer() and column.null_count()):
+        return pd.Series(column.to_list(), dtype=object if dtype.is_nested() else "Int64")
     values = column.to_numpy()
     return pd.Series(values, dtype=values.dtype if values.dtype.kind not in "UmM" else None, copy=False)
