@@ -13,7 +13,7 @@ import numpy as np
 
 from longmix.model.random_effects import Layout
 from longmix.numerics.arrays import Bools, Floats, Ints
-from longmix.numerics.jit import kernel
+from longmix.numerics.jit import kernel, shared
 from longmix.numerics.lanes import matrix_product
 
 # A column of the factor counts as zero when dropping it moves the deviance by less than about this.
@@ -66,11 +66,25 @@ def move(parameterisation: Parameterisation, point: Point, step: Floats) -> Poin
     return locate(parameterisation, *_stepped(point, step))
 
 
+def move_straight(parameterisation: Parameterisation, point: Point, step: Floats) -> Point:
+    """As `move`, but the effects' covariance goes in a straight line. It loses the square of the factor's change."""
+    (covariance, loadings), n = _stepped(point, step), len(point.factor) - len(point.loadings)
+    change = np.zeros(covariance.shape)
+    change[point.free[:, 0], point.free[:, 1]] = step[: len(point.free)]
+    covariance[:n, :n] -= change[:n].dot(change[:n].T)
+    return locate(parameterisation, covariance, loadings)
+
+
 def null_columns(point: Point, scale: Floats) -> Bools:
     """(latent,) the factor's columns that are zero for all the data can tell. `scale` is the Expansion's."""
-    rows, columns = point.free.T
+    return column_sizes(point, scale) < NEGLIGIBLE
+
+
+def column_sizes(point: Point, scale: Floats) -> Floats:
+    """(latent,) about how far the deviance moves without each of the factor's columns."""
+    rows, columns = point.free[:, 0], point.free[:, 1]
     sizes = np.square(point.factor[rows, columns] * scale[: len(rows)])
-    return np.bincount(columns, sizes, len(point.factor)) < NEGLIGIBLE
+    return np.asarray(np.bincount(columns, sizes, len(point.factor)), float)
 
 
 def changes(point: Point, directions: Floats) -> tuple[Floats, Floats]:
@@ -117,7 +131,7 @@ def _pivoted_cholesky(covariance: Floats, block: Ints) -> tuple[Floats, Ints]:
     return factor, free[:count]
 
 
-@kernel
+@shared
 def spread(parameterisation: Parameterisation, point: Point) -> Floats:
     """(latent, observed): the observed variables' covariance is spread' spread."""
     out = np.empty((len(parameterisation.block), len(parameterisation.latent)))
@@ -144,6 +158,24 @@ def tangents(parameterisation: Parameterisation, point: Point) -> Floats:
 
 
 @kernel
+def paired(along: Floats, matrix: Floats) -> Floats:
+    """tr(A matrix B') for each pair A, B of the `tangents`, nearly all of whose entries are zero."""
+    count, size, observed = along.shape
+    pushed, out = np.zeros((size, observed, count)), np.zeros((count, count))
+    for u in range(count):
+        for j in range(size):
+            for a in range(observed):
+                for b in range(observed if along[u, j, a] else 0):
+                    pushed[j, b, u] += along[u, j, a] * matrix[a, b]
+    for u in range(count):
+        for j in range(size):
+            for a in range(observed):
+                for v in range(count if along[u, j, a] else 0):
+                    out[u, v] += along[u, j, a] * pushed[j, a, v]
+    return out
+
+
+@shared
 def chain_rule(parameterisation: Parameterisation, point: Point, gradient: Floats) -> tuple[Floats, Floats]:
     """Carry a function of the observed covariance's entries into the free coordinates.
 
@@ -160,9 +192,7 @@ def chain_rule(parameterisation: Parameterisation, point: Point, gradient: Float
             of_factor = u < len(point.free)  # such an entry moves only one row of the spread
             for j in range(point.free[u, 1] if of_factor else 0, point.free[u, 1] + 1 if of_factor else size):
                 jacobian[e, u] += along[u, j, a] * root[j, b] + root[j, a] * along[u, j, b]
-    flat = (count, size * observed)
-    pushed = matrix_product(along.reshape((count * size, observed)), doubled)
-    curvature = matrix_product(along.reshape(flat), pushed.reshape(flat).T)
+    curvature = paired(along, doubled)
     _add_loading_curvature(curvature, parameterisation, point, matrix_product(root, doubled))
     return jacobian, curvature
 

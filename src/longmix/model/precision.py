@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from longmix.numerics.arrays import Bools, Floats, Ints
-from longmix.numerics.jit import kernel
+from longmix.numerics.jit import kernel, shared
 
 
-@kernel
+@shared
 def precisions(observed: Bools, covariance: Floats, floor: float) -> tuple[Floats, Floats]:
     """Each pattern's residual precision, zero for absent outcomes, and its log det R.
 

@@ -8,12 +8,12 @@ import numpy as np
 
 from longmix.numerics.arrays import Floats
 from longmix.numerics.cholesky import factor_stack, solve_stack
-from longmix.numerics.jit import kernel
+from longmix.numerics.jit import kernel, shared
 
 RUN = 1024  # a few runs of this many numbers stay in the first-level cache
 
 
-@kernel
+@shared
 def product(a: Floats, b: Floats) -> Floats:
     """a b' in each lane."""
     out = np.zeros((a.shape[0], b.shape[0], a.shape[2]))
@@ -29,34 +29,49 @@ def minus_product(c: Floats, a: Floats, b: Floats) -> Floats:
     return out
 
 
-@kernel
+@shared
 def add_product(out: Floats, a: Floats, b: Floats, sign: float) -> None:
-    """Add sign a b' to `out` in each lane."""
-    inner, lanes = a.shape[1], a.shape[2]
-    for i in range(out.shape[0]):
-        for j in range(out.shape[1]):
-            for k in range(1, inner, 2):  # two terms at a time halve the traffic to `out`
+    """Add sign a b' to `out` in each lane. Independent outcomes and singular covariances leave much of b zero."""
+    lanes = a.shape[2]
+    for j in range(out.shape[1]):
+        h = -1  # a term that waits for the next: two at a time halve the traffic to `out`
+        for k in range(a.shape[1]):
+            if _is_zero(b, j, k):
+                continue
+            for i in range(len(out) if h >= 0 else 0):
                 for s in range(lanes):
-                    out[i, j, s] += sign * (a[i, k - 1, s] * b[j, k - 1, s] + a[i, k, s] * b[j, k, s])
-            if inner % 2:
-                for s in range(lanes):
-                    out[i, j, s] += sign * a[i, inner - 1, s] * b[j, inner - 1, s]
+                    out[i, j, s] += sign * (a[i, h, s] * b[j, h, s] + a[i, k, s] * b[j, k, s])
+            h = k if h < 0 else -1
+        for i in range(len(out) if h >= 0 else 0):
+            for s in range(lanes):
+                out[i, j, s] += sign * a[i, h, s] * b[j, h, s]
 
 
 @kernel
+def _is_zero(a: Floats, i: int, j: int) -> bool:
+    """In every lane. The first mostly settles it."""
+    if a.shape[2] and a[i, j, 0]:
+        return False
+    total = 0.0
+    for s in range(a.shape[2]):
+        total += abs(a[i, j, s])
+    return total == 0.0
+
+
+@shared
 def matrix_product(a: Floats, b: Floats) -> Floats:
     """Of two plain matrices. Left to make the result itself, `np.dot` takes twice as long to compile."""
     return np.dot(a, b, np.empty((a.shape[0], b.shape[1])))
 
 
-@kernel
+@shared
 def mixed(matrix: Floats, a: Floats) -> Floats:
     """One plain matrix times each lane."""
     rows, columns, lanes = a.shape
     return matrix_product(matrix, a.reshape((rows, columns * lanes))).reshape((len(matrix), columns, lanes))
 
 
-@kernel
+@shared
 def transposed(a: Floats) -> Floats:
     out = np.empty((a.shape[1], a.shape[0], a.shape[2]))
     for i in range(a.shape[0]):
@@ -76,7 +91,7 @@ def plus(a: Floats, b: Floats) -> Floats:
     return out
 
 
-@kernel
+@shared
 def weighted(a: Floats, weights: Floats) -> Floats:
     out = np.empty(a.shape)
     for i in range(a.shape[0]):
@@ -86,7 +101,7 @@ def weighted(a: Floats, weights: Floats) -> Floats:
     return out
 
 
-@kernel
+@shared
 def gram(a: Floats, b: Floats, rows: int) -> Floats:
     """Cut both stacks into `rows` equal runs, and give the dot products of a's runs with b's.
 
@@ -99,7 +114,7 @@ def gram(a: Floats, b: Floats, rows: int) -> Floats:
     return out
 
 
-@kernel
+@shared
 def add_dots(out: Floats, a: Floats, b: Floats, start: int, stop: int) -> None:
     """Add a b' over the columns start:stop. Six sums at a time stay in registers, which beats BLAS at our sizes."""
     for i in range(0, len(a), 2):
@@ -113,7 +128,7 @@ def add_dots(out: Floats, a: Floats, b: Floats, start: int, stop: int) -> None:
             out[i, p], out[i, q], out[i, r], out[k, p], out[k, q], out[k, r] = ip, iq, ir, kp, kq, kr
 
 
-@kernel
+@shared
 def solve_root(m: Floats, right: Floats) -> Floats:
     """L^-1 times a plain matrix, where L is the Cholesky factor of I + m in each lane.
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from longmix.numerics.arrays import Floats, Ints
-from longmix.numerics.jit import kernel
+from longmix.numerics.jit import kernel, shared
 from longmix.numerics.lanes import RUN, add_dots
 
 
@@ -76,7 +76,7 @@ def group_products(left: Floats, right: Floats, group_of_row: Ints, n_groups: in
     return out
 
 
-@kernel
+@shared
 def gather(strata: Strata, subjects: Ints) -> Batch:
     slots = 0
     for i in subjects:
@@ -93,7 +93,7 @@ def gather(strata: Strata, subjects: Ints) -> Batch:
     return batch
 
 
-@kernel
+@shared
 def assemble(stacking: Stacking, batch: Batch, table: Floats) -> Floats:
     """The stack [Z, X, y]' S Z, where S weights each visit by its pattern's (outcomes, outcomes) table."""
     column, source, starts, n_random, width = stacking
@@ -139,12 +139,15 @@ def disperse(
                         if 0 <= i < len(moments):
                             for s in range(lanes):
                                 total[s] += moments[i, j, s] * batch.products[slot, p, q, s]
+                run = 0.0  # lanes of one pattern are summed first: each addition to memory waits for the last
                 for s in range(lanes):
-                    table[batch.pattern[slot, s], k, other] += scale * total[s]
-                    total[s] = 0.0
+                    run, total[s] = run + total[s], 0.0
+                    if s + 1 == lanes or batch.pattern[slot, s + 1] != batch.pattern[slot, s]:
+                        table[batch.pattern[slot, s], k, other] += scale * run
+                        run = 0.0
 
 
-@kernel
+@shared
 def assemble_totals(stacking: Stacking, totals: Floats, table: Floats) -> Floats:
     """[X, y]' S [X, y], from each pattern's (sources, sources) products over all subjects."""
     column, source, starts, n_random, width = stacking

@@ -69,3 +69,16 @@ def test_fixed_coefficients_find_every_optimum_of_the_long_search(structure, mon
     direct = solve(panel, layout, True).optima
     assert len(direct) > 1
     assert_allclose([p.state.deviance for p in quick], [p.state.deviance for p in direct], atol=1e-4)
+
+
+def test_a_straight_move_follows_the_tangent_of_the_effects_covariance():
+    best = solve(*cohort(4, subjects=200), True).optima[0]
+    parameterisation, point = best.deviance.parameterisation, best.state.point
+    step = np.random.default_rng(0).normal(0, 0.02, len(point.free))
+    start, up, down, curved = (
+        (factor := parameterise.move(parameterisation, point, share * step).factor) @ factor.T
+        for share in (0, 1e-4, -1e-4, 1)
+    )
+    factor = parameterise.move_straight(parameterisation, point, step).factor
+    assert_allclose((factor @ factor.T)[:4, :4], (start + (up - down) / 2e-4)[:4, :4], atol=1e-9)
+    assert_allclose((factor @ factor.T)[4:, 4:], curved[4:, 4:], atol=1e-12)

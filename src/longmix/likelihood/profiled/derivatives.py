@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from longmix.numerics.arrays import Floats, Ints
-from longmix.numerics.jit import kernel
+from longmix.numerics.jit import kernel, shared
 from longmix.numerics.lanes import (
     add_product,
     gram,
@@ -179,15 +179,32 @@ def _add_dot_products(second: Floats, stacks: Floats, sign: float) -> None:
             second[offset + r, offset + t] += sign * dots[r, t]
 
 
-@kernel
+@shared
 def add_pair_traces(second: Floats, left: Floats, right: Floats, entries: Ints, offset: int) -> None:
-    """Add tr(E_e left E_f right) over the lanes, where E_e is 1 at entry e and at its mirror image."""
+    """Add tr(E_e left E_f right) over the lanes. Both are symmetric, and E_e is 1 at entry e and its mirror image."""
     n = len(left)
-    pairs = gram(left, right, n * n)
+    pairs = gram(_triangle(left), _triangle(right), n * (n + 1) // 2)
     for e in range(len(entries)):
         a, b = entries[e, 0], entries[e, 1]
         for f in range(len(entries)):
             c, d = entries[f, 0], entries[f, 1]
-            total = pairs[b * n + c, a * n + d] + pairs[b * n + d, a * n + c]
-            total += pairs[a * n + c, b * n + d] + pairs[a * n + d, b * n + c]
+            ac, ad, bc, bd = _place(a, c), _place(a, d), _place(b, c), _place(b, d)
+            total = pairs[bc, ad] + pairs[bd, ac] + pairs[ac, bd] + pairs[ad, bc]
             second[offset + e, offset + f] += total * (0.5 if a == b else 1.0) * (0.5 if c == d else 1.0)
+
+
+@kernel
+def _triangle(stack: Floats) -> Floats:
+    """The lower one, as a single row."""
+    out = np.empty((1, _place(len(stack), 0), stack.shape[2]))
+    for a in range(len(stack)):
+        for b in range(a + 1):
+            place = _place(a, b)
+            for s in range(stack.shape[2]):
+                out[0, place, s] = stack[a, b, s]
+    return out
+
+
+@kernel
+def _place(a: int, b: int) -> int:
+    return max(a, b) * (max(a, b) + 1) // 2 + min(a, b)

@@ -17,8 +17,10 @@ from longmix.likelihood.profiled.patterns import Patterns, complete, profile_out
 from longmix.model.panel import owners
 from longmix.model.precision import precision_changes, precisions
 from longmix.numerics.arrays import Floats, Indices, Ints
+from longmix.numerics.jit import kernel
 from longmix.numerics.threads import in_parallel
-from longmix.subject.crossproducts import assemble_totals
+from longmix.numerics.vectors import dot
+from longmix.subject.crossproducts import Stacking, assemble_totals
 from longmix.subject.update import Subjects, explained
 
 _ROUNDING = 2e-15  # above the relative error of a sum of cross-products, over the root of their number
@@ -72,12 +74,7 @@ class Deviance:
 
     def _without_effects(self, point: Point) -> tuple[Floats, Floats, Floats, float]:
         """The effects' spread and the residuals' precision S, with W' S W and log det R."""
-        width, outcomes = self.subjects.stacking.width, len(point.loadings)
-        whole = parameterise.spread(self.parameterisation, point)
-        spread, residual = whole[:-outcomes, :width].copy(), whole[-outcomes:, width:]
-        precision, log_dets = precisions(self.patterns.observed, residual.T.dot(residual), self.floor)
-        products = assemble_totals(self.subjects.stacking, self.patterns.totals, precision)
-        return spread, precision, products, self.patterns.visits.dot(log_dets)
+        return _plain_terms(self.parameterisation, point, self.subjects.stacking, self.patterns, self.floor)
 
     def _profiled(
         self, point: Point, spread: Floats, precision: Floats, total: Floats, products: Floats, log_det: float
@@ -158,3 +155,26 @@ class Deviance:
             return [self.subjects]
         shares = [slice(start, start + size) for start in range(0, len(index), size)]
         return [self.subjects._replace(chosen=index[share], weights=weights[share]) for share in shares]
+
+
+@kernel
+def _plain_terms(
+    parameterisation: Parameterisation, point: Point, stacking: Stacking, patterns: Patterns, floor: float
+) -> tuple[Floats, Floats, Floats, float]:
+    whole, width, outcomes = parameterise.spread(parameterisation, point), stacking.width, len(point.loadings)
+    effects = len(whole) - outcomes
+    spread, covariance = np.empty((effects, width)), np.zeros((outcomes, outcomes))
+    for j in range(effects):
+        for a in range(width):
+            spread[j, a] = whole[j, a]
+    for j in range(effects, len(whole)):
+        for a in range(outcomes):
+            for b in range(outcomes):
+                covariance[a, b] += whole[j, width + a] * whole[j, width + b]
+    precision, log_dets = precisions(patterns.observed, covariance, floor)
+    return (
+        spread,
+        precision,
+        assemble_totals(stacking, patterns.totals, precision),
+        dot(patterns.visits, log_dets),
+    )

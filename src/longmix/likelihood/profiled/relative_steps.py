@@ -9,7 +9,6 @@ from longmix.likelihood.parameterise import Parameterisation, Point
 from longmix.likelihood.profiled.deviance import Deviance, State
 from longmix.numerics.arrays import Floats
 from longmix.numerics.jit import kernel
-from longmix.numerics.lanes import matrix_product
 
 
 class RelativeSteps:
@@ -64,10 +63,7 @@ def _metric(
         for f in range(len(entries)):
             precision[a, b] += share * expected[e, f] * entries[f]
             precision[b, a] += share * expected[e, f] * entries[f]
-    pushed = matrix_product(along.reshape((size * latent, observed)), precision)
-    metric = matrix_product(
-        along.reshape((size, latent * observed)), pushed.reshape((size, latent * observed)).T
-    )
+    metric = parameterise.paired(along, precision)
     for u in range(size):  # a loading has no length of its own while the effects are zero
         metric[u, u] += 1e-9 * scale[u] * scale[u] / counts[0]
     return metric

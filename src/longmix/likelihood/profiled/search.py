@@ -328,11 +328,9 @@ def reoptimise(deviance: Deviance, start: State) -> tuple[LocalOptimum, State, B
         np.minimum.at(
             by_row, optimum.state.point.free[:, 0], optimum.minimum.expansion.scale[: len(end.point.free)]
         )
-        null, small = (
-            parameterise.null_columns(end.point, by_row[end.point.free[:, 0]] / ease) for ease in (1, 10)
-        )
-        if (null == small).all():
-            return optimum, end, null
+        sizes = parameterise.column_sizes(end.point, by_row[end.point.free[:, 0]]) / parameterise.NEGLIGIBLE
+        if not any(1 <= size < 100 for size in sizes.tolist()):
+            return optimum, end, sizes < 1
         optimum = optimise(optimum.deviance, end)  # a column may be on its way to zero
     return optimum, optimum.state, optimum.null
 

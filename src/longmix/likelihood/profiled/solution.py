@@ -75,11 +75,12 @@ class Solution:
         return self._parameters(state, state.point.factor * ~null, best.deviance.floor)
 
     def _first_guess(self, weights: Floats) -> parameterise.Point:
-        """The best best, moved by each subject's influence. That saves about one Newton step."""
+        """The best optimum, moved by each subject's influence. With balanced data, G is linear in the weights."""
         best, step = self.optima[0], (weights - 1) @ self._influence
         scaled = step * best.minimum.expansion.scale
         length = math.sqrt(scaled.dot(scaled) / len(weights))
-        return parameterise.move(best.deviance.parameterisation, best.state.point, step / max(length, 1.0))
+        step /= max(length, 1.0)
+        return parameterise.move_straight(best.deviance.parameterisation, best.state.point, step)
 
     @cached_property
     def _influence(self) -> Floats:
