@@ -12,6 +12,8 @@ import longmix
 from longmix.fitting.posterior import pose_target
 from longmix.fitting.start import find_start
 from longmix.mcmc import run
+from longmix.mcmc.moves.hamiltonian.coordinates import log_density, parts, present_point
+from longmix.mcmc.moves.hamiltonian.steering import new_steering, steer
 from longmix.mcmc.moves.hamiltonian.trajectories import NO_REVERSAL, cross_ranks, follow_trajectory
 from longmix.mcmc.ranks import spiked_bases
 from longmix.numerics.jit import kernel
@@ -93,6 +95,26 @@ def test_reversals_pass_alone_and_fail_when_broken(monkeypatch, effects):
     assert worst(reverse_and_no_more) < 1
     assert worst(reverse_and_no_more, ("whole.effects.prior.skew", 1.3)) > 1
     assert worst(reverse_from_one_side_more_often) > 1
+
+
+@pytest.mark.parametrize("effects", ["normal", "t", "skew-normal", "skew-t"])
+def test_the_steering_is_the_densitys_gradient_and_its_way_back_is_the_mirror_image(effects):
+    target, rng = small_target(SLOPES, effects, "skew-t", "subject", WISHART), np.random.default_rng(1)
+    chain = biased_chain(target, joint_distribution.draw_prior(target, 1, rng)[0], rng)
+    chain.warm_up(50)
+    state, point = chain.pointer, present_point(chain.pointer)
+
+    def gradient(point, turned):
+        steer(state, new_steering(state), point, np.array([0.0, turned]), out := np.zeros(len(point)))
+        return out
+
+    steps = 1e-6 * np.eye(len(point))
+    exact = [(log_density(state, point + step) - log_density(state, point - step)) / 2e-6 for step in steps]
+    np.testing.assert_allclose(gradient(point, 0.0), exact, atol=0.01 * np.abs(exact).max())
+    if chain.state.effects.skewed:
+        _, skews, _, latents = parts(state, mirror := np.ones(len(point)))
+        skews[1] = latents[3] = -1
+        np.testing.assert_allclose(gradient(point, 0.3), mirror * gradient(mirror * point, 0.7), atol=1e-4)
 
 
 def cohort(slope_sd):

@@ -17,7 +17,7 @@ from longmix.mcmc.gather import gather_latents, gather_parameters, with_centres
 from longmix.mcmc.late_entry import OutOfRoom, with_more_room
 from longmix.mcmc.population import population
 from longmix.mcmc.ranks import Survey, set_bias, spiked_bases
-from longmix.mcmc.signs import set_reversals
+from longmix.mcmc.signs import has_a_lesser_sign, set_reversals
 from longmix.mcmc.starts import dispersed_start
 from longmix.mcmc.target import TargetDistribution
 from longmix.model.parameters import Parameters
@@ -125,6 +125,8 @@ class _Ensemble:
         for chain in self.chains:
             chain.state.crossing.tuning[0] *= any(needed)
             chain.relink()
+        if any(has_a_lesser_sign(chain.state) for chain in self.chains):  # it may be there only by its start
+            self._each(lambda chain: chain.warm_up(_LEAST_SURVEYED), "warming up", _LEAST_SURVEYED)
 
     def extend(self, draws: int, stage: str) -> None:
         self._each(lambda chain: chain.extend(draws, self.thin), stage, (draws - self.draws) * self.thin)

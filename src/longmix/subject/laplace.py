@@ -35,7 +35,7 @@ from longmix.subject.stacks import (
 from longmix.subject.tapered import Axes
 
 _PROBIT = 1.7  # the logistic curve that is nearest to the normal one is this many times as steep
-_BEYOND_PEAK = 30.0  # far more than a density that is not log-concave can add
+_ABOVE_THE_MODE = 30.0  # far more than a density that is not log-concave can add
 
 
 class AtModes(NamedTuple):
@@ -98,8 +98,8 @@ class Laplace:
         if self._levels:
             self._correct(chunk.subjects)
             if not (self.guide or self._censored):
-                # The peak bounds the integral. A sum beyond it has lost its digits to vast variances.
-                self.loglik[self.loglik > height + constant + _BEYOND_PEAK] = np.nan
+                # The height at the mode bounds the integral. A sum beyond it has lost its digits to vast variances.
+                self.loglik[self.loglik > height + constant + _ABOVE_THE_MODE] = np.nan
 
     @property
     def mode(self) -> Floats:

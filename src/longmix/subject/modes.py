@@ -14,9 +14,8 @@ from longmix.subject.densities import BASE, LINEAR, derivatives
 from longmix.subject.stacks import cholesky, invert_lower
 
 _MOST_STEPS = 150
-_OVERSHOOT = (
-    10.0  # in t. Newton's method comes down an exponential by only 1 a step, if it does not overflow.
-)
+# In t. Newton's method comes down an exponential by only 1 a step, if it does not overflow.
+_OVERSHOOT = 10.0
 
 
 class Integrand(NamedTuple):
@@ -64,18 +63,18 @@ def find_modes(
             return v, height, inverse, t, f
         reached = predictors(owner, z, terms, v)
         first = first and _overshoots(forms, t, reached)
-        if first:  # again, from higher up those exponentials
+        if first:
             v.fill(0.0)
-            for j in range(len(t)):
-                reached[j] = t[j] + _OVERSHOOT / 2 * _overshoot(forms[j], t[j], reached[j])
-        t, f = reached, derivatives(forms, terms, reached)
+            t, f = _higher_up(forms, terms, t, f, reached)
+        else:
+            t, f = reached, derivatives(forms, terms, reached)
     best[:] = np.nan
     return v, best, inverse, t, f
 
 
 @inlined
 def _overshoot(form: int, t: float, reached: float) -> bool:
-    return (form == EXPONENTIAL) & (reached > t + _OVERSHOOT)
+    return (form == EXPONENTIAL) & (reached > max(t, 0.0) + _OVERSHOOT)
 
 
 @kernel
@@ -84,6 +83,19 @@ def _overshoots(forms: Forms, t: Floats, reached: Floats) -> bool:
     for j in range(len(t)):
         count += _overshoot(forms[j], t[j], reached[j])
     return count > 0
+
+
+@kernel
+def _higher_up(forms: Forms, terms: Floats, t: Floats, f: Floats, reached: Floats) -> tuple[Floats, Floats]:
+    """Where to take the first step from again. The other cells keep the t and f that the caller chose."""
+    raised = np.empty(len(t))
+    for j in range(len(t)):
+        raised[j] = max(t[j], 0.0) + _OVERSHOOT / 2 if _overshoot(forms[j], t[j], reached[j]) else t[j]
+    there = derivatives(forms, terms, raised)
+    for order in range(len(f)):
+        for j in range(len(t)):
+            there[order, j] = f[order, j] if raised[j] == t[j] else there[order, j]
+    return raised, there
 
 
 @kernel

@@ -41,10 +41,7 @@ def correct(
     `weights` are logarithms, and `own` is from `coefficient_derivatives`. Also sets the `slopes` of each run's log,
     (1 + len(z) + len(own), cells): in t, in z, and in the coefficients.
     """
-    longest = 1
-    for i in chosen:
-        longest = max(longest, starts[i + 1] - starts[i])
-    planes = _new_planes(OWN + len(own), longest, len(weights))
+    planes = _new_planes(OWN + len(own), starts, chosen, len(weights))
     posterior = np.empty(planes.shape[2])
     for done in range(0, len(weights), len(posterior)):
         places, prior = _block(nodes, weights, done, len(posterior))
@@ -67,10 +64,8 @@ def probabilities(
     starts: Ints, z: Floats, forms: Forms, terms: Floats, t: Floats, f: Floats, nodes: Floats, weights: Floats
 ) -> Floats:
     """(runs, nodes): the probability of each node, given the run's cells."""
-    out, axes, longest = np.empty((len(starts) - 1, len(weights))), np.arange(len(z)), 1
-    for i in range(len(out)):
-        longest = max(longest, starts[i + 1] - starts[i])
-    planes = _new_planes(OWN + len(terms), longest, len(weights))
+    out, axes = np.empty((len(starts) - 1, len(weights))), np.arange(len(z))
+    planes = _new_planes(OWN + len(terms), starts, np.arange(len(out)), len(weights))
     posterior = np.empty(planes.shape[2])
     for done in range(0, len(weights), len(posterior)):
         places, prior = _block(nodes, weights, done, len(posterior))
@@ -84,9 +79,11 @@ def probabilities(
 
 
 @inlined
-def _new_planes(kinds: int, cells: int, nodes: int) -> Floats:
+def _new_planes(kinds: int, starts: Ints, chosen: Ints, nodes: int) -> Floats:
     """For blocks of equal size, in whole vectors of the processor."""
-    vectors = -(-nodes // 8)
+    cells, vectors = 1, -(-nodes // 8)
+    for i in chosen:
+        cells = max(cells, starts[i + 1] - starts[i])
     blocks = -(-vectors // max(_PLANE // (8 * cells), 2))
     return np.empty((kinds, cells, 8 * -(-vectors // blocks)))
 

@@ -19,7 +19,7 @@ from longmix.numerics.arrays import Floats
 from longmix.subject.rules import Quadrature
 
 _SAME_PILOT = 0.02  # in deviance; twenty times what a pilot may leave
-_FAR_BEHIND = 30.0  # in deviance
+_NEAR_BOUNDARY = 30.0  # squared standard errors
 _SHIFTS = (-1.0, -0.4, 0.4, 1.0)
 _LONE_VARIANCE = (
     12  # subjects' worth of information that suffices, where the only effect has no correlation to misplace
@@ -47,7 +47,7 @@ class Search:
             found = distinct([*found, self._end_of(pilot, found)])
         if not self.stated and len(self.deviance.quadrature.rules) > 1 and found[0].converged:
             # Where one start is not enough, the Hessian is no guide to what lies a few standard errors away.
-            within = 1.0 if self.is_conclusive(found[0]) else _FAR_BEHIND
+            within = 1.0 if self.is_conclusive(found[0]) else _NEAR_BOUNDARY
             found = distinct([*found, *_of_lower_rank(found[0], self.layout, within)])
         return found
 
@@ -74,7 +74,7 @@ class Search:
     def _end_of(self, pilot: Iterate, known: Sequence[Iterate]) -> Iterate:
         """The costly rest of the way, unless another pilot ended at the same place or far ahead."""
         # A finer rule changes the deviance by a fraction for each subject, so a pilot further behind cannot win.
-        reach = _FAR_BEHIND + self.deviance.n_subjects / 4
+        reach = 30 + self.deviance.n_subjects / 4
         if without_noise(pilot):
             return pilot
         for value, end in self._ends.items():
@@ -128,8 +128,10 @@ def _of_lower_rank(best: Iterate, layout: Layout, within: float) -> Iterator[Ite
             near = coordinates.moved(-0.99 * pivot * covariance[j] / covariance[j, j])
             if math.isfinite((state := best.deviance.at(near, best.state)).deviance):
                 pilot = approach(begin(best.deviance, state), 1e-4)
-                if pilot.value < best.value - _SAME_PILOT / 2 and (end := conclude(pilot, layout)).converged:
-                    yield end
+                if pilot.value < best.value - _SAME_PILOT / 2:
+                    end = conclude(pilot, layout)
+                    if end.converged or end.value + 2 * (end.error + SETTLED) < best.value:
+                        yield end
 
 
 def _is_same(one: Iterate, other: Iterate, tolerance: float) -> bool:

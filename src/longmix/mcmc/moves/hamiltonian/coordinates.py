@@ -34,7 +34,6 @@ from longmix.numerics.variates import gammas
 from longmix.numerics.vectors import add, add_product, add_to_rows, assign, dot, times
 
 SKEW, LOG_SD, _COEFFICIENTS = 0, 1, 2  # places in a point, the first two for the residuals
-_LOG_2 = math.log(2)
 
 
 class Parts(NamedTuple):
@@ -75,7 +74,7 @@ def present_point(state: ChainState) -> Floats:
         for j in range(k):
             factor[k, j] = root[k, j] / root[j, j]
         factor[k, k] = root[k, k] + math.log(-math.expm1(-root[k, k]))
-    add_transformed(latents, multiply(invert_lower(root), whitening), effects.noise)
+    _add_transformed(latents, multiply(invert_lower(root), whitening), effects.noise)
     for k in range(len(skew)):
         assign(latents[len(root) + k], _probits(effects.half_normals[k], stretch(effects)), 1.0)
     return point
@@ -96,7 +95,7 @@ def move_to(state: ChainState, point: Floats, rng: Generator) -> None:
     assign(state.coefficients, coefficients, 1.0)
     assign(effects.scale.ravel(), outer_square(root).ravel(), 1.0)
     effects.noise.fill(0.0)
-    add_transformed(effects.noise, root, latents)
+    _add_transformed(effects.noise, root, latents)
     for k in range(len(skew)):
         effects.skew[k] = skew[k]
         assign(effects.half_normals[k], half_normals[k], 1.0)
@@ -122,7 +121,7 @@ def _half_normals(effects: LevelState, latents: Floats) -> tuple[Floats, float]:
     probits, a = latents[len(effects.skew) :].ravel(), stretch(effects)
     work = np.empty(len(probits))
     for i in range(len(probits)):
-        work[i] = log_normal_cdf(-probits[i]) - _LOG_2
+        work[i] = log_normal_cdf(-probits[i]) - math.log(2)
     out = normal_tail_quantiles(work)
     total = (dot(out, out) - dot(probits, probits)) / 2
     for i in range(len(out)):
@@ -141,7 +140,7 @@ def _probits(half_normals: Floats, a: float) -> Floats:
         )
         factor, exponent = split_normal_cdf(-max(plain, 1e-9))
         log_above = log(2 * factor) + exponent
-        upper = log_above < -_LOG_2
+        upper = log_above < -math.log(2)
         log_tails[i] = log_above if upper else log(max(1 - exp(log_above), 1e-12))
         signs[i] = 1.0 if upper else -1.0
     return times(normal_tail_quantiles(log_tails), signs, 1.0)
@@ -170,7 +169,7 @@ def root_of(factor: Floats) -> Floats:
 
 
 @kernel
-def add_transformed(out: Floats, matrix: Floats, vectors: Floats) -> None:
+def _add_transformed(out: Floats, matrix: Floats, vectors: Floats) -> None:
     for a in range(len(matrix)):
         for b in range(len(matrix)):
             add(out[a], vectors[b], matrix[a, b])
@@ -213,7 +212,7 @@ def log_density(state: ChainState, point: Floats) -> float:
 def _log_likelihood(state: ChainState, point: Floats, root: Floats, half_normals: Floats) -> float:
     (coefficients, skews, _, latents), data, level = parts(state, point), state.data, state.effects
     effects, values = np.zeros(level.noise.shape), np.empty(data.y.shape[1])
-    add_transformed(effects, multiply(state.crossing.bases[0], root), latents)
+    _add_transformed(effects, multiply(state.crossing.bases[0], root), latents)
     for k in range(len(skews)):
         add(effects[k], half_normals[k], skews[k])
         add(effects[k], level.units.seen[k], -skews[k] * skew_mean(level.df[0]))

@@ -1,6 +1,7 @@
 """The gradient that steers a trajectory. An error in it could cost acceptance, but not exactness.
 
-So it is in single precision, with rational functions in place of the normal's.
+So it is in single precision, with rational functions in place of the normal's. A reversal asks only that the way
+back be the mirror image of the way there.
 """
 
 import math

@@ -64,8 +64,8 @@ def follow_trajectory(state: ChainState, reversed_effect: int, handicap: float, 
     flight, start = _take_off(state, rng)
     log_ratio = _kinetic_energy(flight) - log_density(state, flight.point)
     if reversing:
-        end, mean, gain = _reverse(state, flight, reversed_effect, rng)
-        log_ratio += gain
+        end, gain = _reverse(state, flight, reversed_effect, rng)
+        log_ratio, mean = log_ratio + gain, end
     else:
         step = tuning[0] * math.exp(0.3 * rng.standard_normal())
         steps = 1 + int((0.5 + rng.random() / 2) * min(_DURATION / step, _MOST_STEPS))
@@ -128,10 +128,10 @@ def _leapfrog(
 
 
 @kernel
-def _reverse(state: ChainState, flight: _Flight, k: int, rng: Generator) -> tuple[float, float, float]:
-    """As `_leapfrog`, and what the log ratio gains. Fresh momenta between the legs carry off the heat of turning."""
+def _reverse(state: ChainState, flight: _Flight, k: int, rng: Generator) -> tuple[float, float]:
+    """The last log det D, and the log ratio's gain. Fresh momenta between the legs carry off the heat of turning."""
     _, skews, factor, latents = parts(state, flight.point)
-    row, turn, end, mean, gain = len(factor) + k, np.zeros(len(skews)), 0.0, 0.0, 0.0
+    row, turn, end, gain = len(factor) + k, np.zeros(len(skews)), 0.0, 0.0
     legs = min(2 + latents.shape[1] // _SUBJECTS_PER_LEG, _MOST_LEGS)
     turn[k] = 1 / legs
     for leg in range(legs):
@@ -143,10 +143,10 @@ def _reverse(state: ChainState, flight: _Flight, k: int, rng: Generator) -> tupl
                 rng,
             )
             gain += _kinetic_energy(flight)
-        end, mean = _leapfrog(state, flight, _CAUTION * state.crossing.tuning[0], _MOST_STEPS, turn)
+        end = _leapfrog(state, flight, _CAUTION * state.crossing.tuning[0], _MOST_STEPS, turn)[0]
     skews[k] *= -1
     assign(latents[row], latents[row], -1.0)
-    return end, mean, gain if skews[k] * state.effects.skew[k] < 0 else -np.inf
+    return end, gain if skews[k] * state.effects.skew[k] < 0 else -np.inf
 
 
 @kernel
