@@ -37,6 +37,13 @@ CASES = {
         ["bilirubin, cholesterol ~ drug + year + (1 + year | id)", *SKEW_T, "--family", "lognormal"],
     ),
     "leuven MoNST": ("leuven.csv", ["gfr ~ age + sex + ns(years, df=3) + (1 + years | id)"]),
+    "leuven with a process and graft failure": (
+        "leuven.csv",
+        [
+            "gfr ~ years + age + sex + (1 + years | id) + ou(years | id)",
+            *("--event", "Surv(fuyears, failure) ~ age + value(gfr)", "--time", "years"),
+        ],
+    ),
     "registry MoNST": (13_500, [REGISTRY]),
     "large registry MoNST": (54_000, [REGISTRY]),
 }
@@ -65,8 +72,6 @@ def measure_study(cohorts):
         "paper",
         "--seed",
         "1",
-        "--most-sweeps",
-        "8000",
         "--json",
     ]
     wall, cpu, megabytes, output = harness.run_measured([*command, "--replicates", cohorts])
