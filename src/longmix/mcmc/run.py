@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,10 +25,20 @@ from longmix.numerics.arrays import Floats
 from longmix.numerics.threads import n_threads, serial_blas
 
 MOST_SWEEPS = 200_000  # by default: per chain, after warm-up, in a run that sets its own length
-_FIXED_WARMUP, _FIRST_WARMUP, _FIRST_DRAWS, _MOST_DRAWS = 1000, 400, 1000, 4000
+_FIXED_WARMUP, _FIRST_WARMUP, _MOST_DRAWS = 1000, 400, 4000
 _LEAST_SURVEYED = 100  # a shorter warm-up is only a trial of the model
 _WARMUP_TIMES = 5  # autocorrelation times
 _ESS_FOR_RHAT = 400  # about what R-hat needs to pass, however low the target
+
+
+class _Pace(NamedTuple):
+    """How often a run is checked. Beside sweeps with trajectories, the diagnostics cost little."""
+
+    first_draws: int
+    growth: tuple[float, float]  # the least and the most
+
+
+_CHEAP, _COSTLY = _Pace(1000, (1.25, 2.0)), _Pace(600, (1.1, 1.25))
 
 
 @dataclass(frozen=True)
@@ -104,9 +114,8 @@ class _Ensemble:
         return len(self.chains[0].trace)
 
     @property
-    def growth(self) -> tuple[float, float]:
-        """The least and most by which a run is lengthened. Beside trajectories, the diagnostics cost little."""
-        return (1.1, 1.25) if self.chains[0].state.crossing.tuning[0] else (1.25, 2.0)
+    def pace(self) -> _Pace:
+        return _COSTLY if self.chains[0].state.crossing.tuning[0] else _CHEAP
 
     def warm_up(self, sweeps: int) -> None:
         task = Chain.warm_up if self.draws else Chain.begin
@@ -171,7 +180,7 @@ def _until_converged(ensemble: _Ensemble, settings: RunSettings) -> bool:
     """Lengthen the run by what the diagnostics say is lacking. Returns whether the cap came first."""
     ensemble.warm_up(_FIRST_WARMUP if settings.warmup is None else settings.warmup)
     wanted, most = settings.target_ess / settings.chains, settings.most_sweeps or MOST_SWEEPS
-    draws = min(int(np.clip(10 * wanted, 200, _FIRST_DRAWS)), math.ceil(most / ensemble.thin))
+    draws = min(int(np.clip(10 * wanted, 200, ensemble.pace.first_draws)), math.ceil(most / ensemble.thin))
     stage = "sampling"
     while True:
         ensemble.extend(draws, stage)
@@ -185,7 +194,7 @@ def _until_converged(ensemble: _Ensemble, settings: RunSettings) -> bool:
             and _warmup_was_short(ensemble, settings, share)
         ):
             ensemble.warm_up(_FIRST_WARMUP)
-        planned = min(sweeps * np.clip(1.15 / max(share, 0.01), *ensemble.growth), most)
+        planned = min(sweeps * np.clip(1.15 / max(share, 0.01), *ensemble.pace.growth), most)
         if planned > max(_MOST_DRAWS, 8 * wanted) * ensemble.thin:
             ensemble.halve()
         draws = math.ceil(planned / ensemble.thin)

@@ -25,7 +25,7 @@ _FIRST_TRIES, _TRIES, _MOST_ROUNDS = 4, 16, 8  # over all chains, at first and i
 _REST = 4  # trajectories after each forced reversal
 _LONGEST_ODDS = 8.0
 _SLIPS = 0.15  # the share of reversals that end on the side where they began, over which there is no barrier
-_TRAFFIC = 0.15  # the most tries from either side, for each trajectory
+_TRAFFIC = 0.25  # the most tries from either side, for each trajectory
 
 
 def set_reversals(surveys: list[Survey], each: Each) -> bool:

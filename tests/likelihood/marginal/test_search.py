@@ -110,3 +110,9 @@ def test_a_limit_that_needs_a_vast_mean_slope_is_found():
     assert limit > longmix.fit("y0 ~ arm + t + (1 | id)", data, **options).loglik + 0.4
     with pytest.raises(longmix.ModelError, match="Separation within subjects"):
         longmix.fit(formula, data, **options)
+
+
+@pytest.mark.filterwarnings("ignore::longmix.LongmixWarning")
+def test_one_extreme_time_does_not_make_a_finite_maximum_count_as_separation():
+    """The modes predict every value, but only that one has a boundless effect."""
+    assert hard.attempt(3_280_060, restarts=3)[0] == "converged"

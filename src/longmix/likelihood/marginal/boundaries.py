@@ -79,13 +79,14 @@ def separated_by_effects(iterate: Iterate, layout: Layout, boundless: bool = Fal
     """Stepped outcomes of which vast effects predict every value. Their variance and coefficients grow together.
 
     Effects can cancel at one time, such as the first visit. If they are boundless elsewhere, misses there do not count.
-    Elsewhere must be many values: one extreme covariate makes a few effects boundless where a maximum exists.
-    A crude rule overstates the likelihood of vast effects. After an accurate one, ask only for `boundless` ones.
+    Either way they must be so in a third of the values: one extreme covariate makes a few effects boundless
+    where a maximum exists. A crude rule overstates the likelihood of vast effects. After an accurate one, ask only
+    for `boundless` ones.
     """
     if layout.common and not layout.scaled:  # the other outcomes fix the variance
         return []
-    missed, missed_by_vast, vast, variance, count = _misses(iterate)
-    complete = (missed == 0) & (variance > (_BOUNDLESS if boundless else _VAST) ** 2 * count)
+    missed, missed_by_vast, vast, capped, variance, count = _misses(iterate)
+    complete = (missed == 0) & (capped > (_BOUNDLESS if boundless else _VAST) ** 2 * count)
     partial = (missed_by_vast == 0) & (vast > count / 3) & (variance > _BOUNDLESS**2 * count)
     return np.flatnonzero(complete | partial).tolist()
 
@@ -97,9 +98,9 @@ def swamped_by_effects(iterate: Iterate) -> list[int]:
 
 
 def _misses(iterate: Iterate) -> Floats:
-    """(5, outcomes): values that the modes miss, those with vast effects, all with them, summed variance, values."""
+    """(6, outcomes): missed values, those with vast effects, all with them, the variance capped and not, values."""
     deviance, values = iterate.deviance, iterate.deviance.values(iterate.state.coordinates)
-    sums = np.zeros((5, len(values.loadings)))
+    sums = np.zeros((6, len(values.loadings)))
     for chunk, near in zip(deviance.chunks, iterate.state.at_modes, strict=True):
         cells = chunk.observations
         for own, place in zip(cells.outcomes, cells.places, strict=True):
@@ -108,5 +109,6 @@ def _misses(iterate: Iterate) -> Floats:
                 missed = weights * own.family.contradicts(own.y, near.t[place], own.own(values), own.trials)
                 variance = np.square(values.loadings[k] * values.factor.T @ cells.z[:, place]).sum(axis=0)
                 vast = variance > _VAST**2
-                sums[:, k] += missed.sum(), missed @ vast, vast.sum(), variance.sum(), len(own.y)
+                capped = np.minimum(variance, 3 * _BOUNDLESS**2).sum()
+                sums[:, k] += missed.sum(), missed @ vast, vast.sum(), capped, variance.sum(), len(own.y)
     return sums

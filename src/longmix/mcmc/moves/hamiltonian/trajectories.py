@@ -25,8 +25,8 @@ from longmix.numerics.vectors import add, add_to_subjects, assign, dot, times
 NO_REVERSAL = -1
 _ACCEPTANCE, _DURATION, _MOST_STEPS = 0.65, 10.0, 80
 # Parameters drag the effects along. Where the residuals' edge limits the step anyway, the scale's can be lighter yet.
+# Not in a reversal, which on its long way would meet places too stiff for that.
 _LIGHTNESS, _FACTOR_LIGHTNESS = 0.25, 0.06
-_CAUTION = 0.75  # a reversal's step, over the usual one: on so long a way it meets stiffer places
 _SUBJECTS_PER_LEG, _MOST_LEGS = 25, 64  # a reversal loses in proportion to the subjects, and to its haste
 
 
@@ -59,9 +59,9 @@ def cross_ranks(state: ChainState, effects: LevelState, rng: Generator) -> None:
 
 @kernel
 def follow_trajectory(state: ChainState, reversed_effect: int, handicap: float, rng: Generator) -> End:
-    """`handicap` is added to the log ratio. The residuals' latent variables are drawn again."""
+    """`handicap` is added to the log ratio."""
     tuning, reversing = state.crossing.tuning, reversed_effect != NO_REVERSAL
-    flight, start = _take_off(state, rng)
+    flight, start = _take_off(state, state.residuals.skewed and not reversing, rng)
     log_ratio = _kinetic_energy(flight) - log_density(state, flight.point)
     if reversing:
         end, gain = _reverse(state, flight, reversed_effect, rng)
@@ -77,12 +77,14 @@ def follow_trajectory(state: ChainState, reversed_effect: int, handicap: float, 
     if accepted:
         move_to(state, flight.point, rng)
         refresh_noise(state, state.residuals, rng)
-    _redraw_latents(state, state.residuals, rng)
+        _redraw_half_normals(state.residuals, rng)
+    if state.residuals.df[0] < np.inf:
+        walk_tails(state, state.residuals, rng)
     return End(end, mean, log_ratio) if accepted else End(start, start, log_ratio)
 
 
 @kernel
-def _take_off(state: ChainState, rng: Generator) -> tuple[_Flight, float]:
+def _take_off(state: ChainState, light: bool, rng: Generator) -> tuple[_Flight, float]:
     point, aids, turned = (
         present_point(state),
         new_steering(state),
@@ -90,7 +92,7 @@ def _take_off(state: ChainState, rng: Generator) -> tuple[_Flight, float]:
     )
     gradient, momentum = np.zeros(len(point)), np.empty(len(point))
     log_det = steer(state, aids, point, turned, gradient)
-    inverse_mass = _inverse_mass(state, gradient)
+    inverse_mass = _inverse_mass(state, gradient, light)
     _draw_momentum(momentum, inverse_mass, rng)
     return _Flight(point, momentum, inverse_mass, gradient, turned, aids), log_det
 
@@ -143,40 +145,37 @@ def _reverse(state: ChainState, flight: _Flight, k: int, rng: Generator) -> tupl
                 rng,
             )
             gain += _kinetic_energy(flight)
-        end = _leapfrog(state, flight, _CAUTION * state.crossing.tuning[0], _MOST_STEPS, turn)[0]
+        end = _leapfrog(state, flight, state.crossing.tuning[0], _MOST_STEPS, turn)[0]
     skews[k] *= -1
     assign(latents[row], latents[row], -1.0)
     return end, gain if skews[k] * state.effects.skew[k] < 0 else -np.inf
 
 
 @kernel
-def _redraw_latents(state: ChainState, residuals: LevelState, rng: Generator) -> None:
+def _redraw_half_normals(residuals: LevelState, rng: Generator) -> None:
     if residuals.skewed:
         sample = conditional_sample(
             residuals, 0, unit_precision(residuals, residuals.precision, 0, 0), score(residuals, 0)
         )
         redraw_half_normals(residuals, 0, sample, residuals.skew[0], math.sqrt(residuals.scale[0, 0]), rng)
-    if residuals.df[0] < np.inf:
-        walk_tails(state, residuals, rng)
 
 
 @kernel
-def _inverse_mass(state: ChainState, gradient: Floats) -> Floats:
+def _inverse_mass(state: ChainState, gradient: Floats, light: bool) -> Floats:
     """From the mean squared gradient in warm-up, which is the mean curvature. What cannot move has 0."""
     data, out, rate = state.data, np.zeros(len(gradient)), state.adaptation[0] ** 2
     masses, (size, n), own = state.crossing.tuning[1:], state.effects.noise.shape, parts(state, gradient)
     parameters = len(out) - own.latents.size
     for j in range(parameters):
         masses[j] += rate * (gradient[j] * gradient[j] - masses[j])
-        lightness = (
-            _FACTOR_LIGHTNESS if state.residuals.skewed and j >= parameters - size * size else _LIGHTNESS
-        )
+        lightness = _FACTOR_LIGHTNESS if light and j >= parameters - size * size else _LIGHTNESS
         out[j] = 1 / (lightness * masses[j]) if masses[j] else 0.0
     for k in range(len(own.latents)):  # each subject's share follows its information
         first, column = parameters + k * n, np.zeros(data.y.shape[1])
         scores, information = gradient[first : first + n], out[first : first + n]
         for a in range(size):
-            add(column, data.z[a], state.crossing.bases[0, a, k] if k < size else 1.0 * (a == k - size))
+            if k < size or a == k - size:
+                add(column, data.z[a], state.crossing.bases[0, a, k] if k < size else 1.0)
         add_to_subjects(data.slots, information, column, times(column, state.residuals.weights[0], 1.0), 1.0)
         load = (dot(scores, scores) - n) / information.sum()
         masses[parameters + k] += rate * (load - masses[parameters + k])
