@@ -130,7 +130,7 @@ def test_outcomes_never_seen_at_one_visit_fit_as_if_uncorrelated():
     assert drawn.mean() == pytest.approx(fixed.estimate.point.residuals.scale[1, 1], rel=0.05)
 
 
-def test_an_offset_on_the_wrong_scale_gets_an_answer_or_a_message():
+def test_an_offset_on_the_wrong_scale_is_refused():
     data = cohort(10, ["poisson"]).assign(days=lambda d: 300.0 * (1 + d.index % 6))
     with pytest.raises(ModelError, match="offset"):
         longmix.fit("y0 ~ arm + offset(days) + (1 | id)", data, family="poisson")
