@@ -110,7 +110,7 @@ def test_the_steering_is_the_densitys_gradient_and_its_way_back_is_the_mirror_im
 
     steps = 1e-6 * np.eye(len(point))
     exact = [(log_density(state, point + step) - log_density(state, point - step)) / 2e-6 for step in steps]
-    np.testing.assert_allclose(gradient(point, 0.0), exact, atol=0.01 * np.abs(exact).max())
+    np.testing.assert_allclose(gradient(point, 0.0), exact, atol=0.001 * np.abs(exact).max())
     if chain.state.effects.skewed:
         _, skews, _, latents = parts(state, mirror := np.ones(len(point)))
         skews[1] = latents[3] = -1

@@ -42,7 +42,10 @@ def _mix(bits: np.uint64) -> np.uint64:
 @kernel
 def gammas(shapes: Floats, rng: np.random.Generator) -> Floats:
     """Of rate 1, for shapes of at least 1: one try each by Marsaglia and Tsang's method, then `rng` for the refused."""
-    values, tests = _invert(uniforms(len(shapes), rng), np.zeros(len(shapes))), uniforms(len(shapes), rng)
+    values, tests = (
+        upper_quantiles(uniforms(len(shapes), rng), np.zeros(len(shapes))),
+        uniforms(len(shapes), rng),
+    )
     for i in range(len(shapes)):
         normal, mode = values[i], shapes[i] - 1 / 3
         root = max(1 + normal / math.sqrt(9 * mode), 1e-50)
@@ -62,7 +65,7 @@ def normals_above(lowers: Floats, levels: Floats) -> Floats:
     for i in range(len(lowers)):
         beyond, exponents[i] = split_normal_cdf(-lowers[i])
         factors[i] = levels[i] * beyond
-    values = _invert(factors, exponents)
+    values = upper_quantiles(factors, exponents)
     for i in range(len(lowers)):
         values[i] = max(values[i], lowers[i])
     return values
@@ -78,14 +81,14 @@ def normals_between(lowers: Floats, uppers: Floats, levels: Floats) -> Floats:
         far = min(max(-lowers[i], uppers[i]), 1e100)
         beyond = scaled_normal_tail(far) * exp(max(-0.5 * far * far - exponents[i], -100.0))
         factors[i] = beyond + levels[i] * (factors[i] - beyond)
-    values = _invert(factors, exponents)
+    values = upper_quantiles(factors, exponents)
     for i in range(len(lowers)):
         values[i] = min(max(values[i] if uppers[i] > -lowers[i] else -values[i], lowers[i]), uppers[i])
     return values
 
 
 @kernel
-def _invert(factors: Floats, exponents: Floats) -> Floats:
+def upper_quantiles(factors: Floats, exponents: Floats) -> Floats:
     """The x with Phi(-x) = factor exp(exponent). An exponent is 0 wherever its factor is over a half."""
     log_p = np.empty(len(factors))
     for i in range(len(factors)):

@@ -1,5 +1,6 @@
 """A posterior's criteria for choosing between models."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from weakref import WeakKeyDictionary
@@ -13,7 +14,7 @@ from longmix.results.posterior import DRAW_LIMITS, PosteriorEstimate
 from longmix.results.subject_likelihoods import SubjectLikelihoods, subject_ids
 
 DRAWS = 500
-_PLUG_IN_TOLERANCE = 0.01  # finer than the draws', because nothing averages its error away
+_PLUG_IN_TOLERANCE = 0.01  # at DRAWS; nothing averages its error away, so it shrinks with that of their mean
 _COARSE = 0.35  # the error of a subject's log-likelihood from which its correction is no longer small
 _ROUGH = 0.5  # the error of a refitted term from which a few such could close a gap of 4
 _KNOWN: WeakKeyDictionary[PosteriorEstimate, dict[tuple[int, bool], PointwiseCriteria]] = WeakKeyDictionary()
@@ -107,7 +108,8 @@ def _pointwise(estimate: PosteriorEstimate, draws: int, refit: bool) -> Pointwis
     if (draws, refit) not in known:
         thinned, seed = estimate.thinned(draws), estimate.draws.run.seed
         likelihoods = SubjectLikelihoods.of(estimate)
-        at_point = likelihoods.at(estimate.point[None], seed + 1, _PLUG_IN_TOLERANCE).values[0]
+        tolerance = _PLUG_IN_TOLERANCE * math.sqrt(DRAWS / draws)
+        at_point = likelihoods.at(estimate.point[None], seed + 1, tolerance).values[0]
         known[draws, refit] = criteria_of(
             likelihoods.at(thinned, seed), at_point, partial(terms_again, estimate, refit)
         )

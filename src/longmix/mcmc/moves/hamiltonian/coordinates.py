@@ -30,7 +30,7 @@ from longmix.numerics.special import (
     split_normal_cdf,
     sum_logs,
 )
-from longmix.numerics.variates import gammas
+from longmix.numerics.variates import gammas, upper_quantiles
 from longmix.numerics.vectors import add, add_product, add_to_rows, assign, dot, times
 
 SKEW, LOG_SD, _COEFFICIENTS = 0, 1, 2  # places in a point, the first two for the residuals
@@ -133,17 +133,14 @@ def _half_normals(effects: LevelState, latents: Floats) -> tuple[Floats, float]:
 
 @kernel
 def _probits(half_normals: Floats, a: float) -> Floats:
-    log_tails, signs = np.empty(len(half_normals)), np.empty(len(half_normals))
-    for i in range(len(signs)):
+    factors, exponents = np.empty(len(half_normals)), np.empty(len(half_normals))
+    for i in range(len(factors)):
         plain = half_normals[i] * math.sqrt(
             2 / (1 + math.sqrt(1 + 4 * a * half_normals[i] * half_normals[i]))
         )
         factor, exponent = split_normal_cdf(-max(plain, 1e-9))
-        log_above = log(2 * factor) + exponent
-        upper = log_above < -math.log(2)
-        log_tails[i] = log_above if upper else log(max(1 - exp(log_above), 1e-12))
-        signs[i] = 1.0 if upper else -1.0
-    return times(normal_tail_quantiles(log_tails), signs, 1.0)
+        factors[i], exponents[i] = 2 * factor * exp(max(exponent, -50.0)), min(exponent + 50, 0.0)
+    return upper_quantiles(factors, exponents)
 
 
 @kernel

@@ -26,10 +26,13 @@ from longmix.numerics.special import skew_mean
 from longmix.numerics.vectors import add, add_product, add_to_rows, add_to_subjects, assign, dot
 
 _single: Any = np.float32
-_ZERO, _ONE, _SIX, _END = map(_single, (0, 1, 6, 4.5))
-# Least-squares fits of the form t^6 / polynomial(t), where t is the distance from the _END at which each vanishes.
-_MILLS = _single([4.525, 17.065, 136.544, -370.89, 4055.473])
-_HALF_NORMAL = _single([1.5117344, -9.1734099, 134.35971, -17.919743, -2799.6868, 14006.182])
+_ZERO, _ONE, _EIGHT, _END = map(_single, (0, 1, 8, 5.75))
+# Least-squares fits of the form t^8 / polynomial(t), where t is the distance from the _END at which each vanishes.
+# Their errors add up over the rows, so coarser ones would cost as much acceptance as the step's length does.
+_MILLS = _single([6.58204, -25.31605, 1794.5804, -23372.185, 210139.23, -937373.29, 2134768.1])
+_HALF_NORMAL = _single(
+    [0.72007478, 28.628552, -762.26423, 15437.764, -174935.64, 1231570.9, -4830588.8, 8817019.5]
+)
 
 
 class Steering(NamedTuple):
@@ -170,13 +173,13 @@ def _shape(aids: Steering, k: int, a: float, turned: float) -> None:
 
 @inlined
 def _half_normal(probit: float, a: float) -> tuple[float, float, float]:
-    """To about 0.0003, with its slope and that of the slope's logarithm. `a` is the `stretch`."""
+    """To about 0.00005, with its slope and that of the slope's logarithm. `a` is the `stretch`."""
     t, below, rise = max(_END + probit, _ZERO), _ZERO, _ZERO
-    for j in range(6):
+    for j in range(8):
         below, rise = below * t + _HALF_NORMAL[j], rise * t + below
     inverse = _ONE / below
-    fifth = (t * t) * (t * t) * t * inverse
-    plain, slope = fifth * t, fifth * (_SIX - t * rise * inverse)
+    seventh = (t * t * t) * (t * t * t) * t * inverse
+    plain, slope = seventh * t, seventh * (_EIGHT - t * rise * inverse)
     once = _ONE + a * plain * plain
     twice = once + once - _ONE
     both, root = _ONE / (once * twice), math.sqrt(once)
@@ -207,12 +210,12 @@ def _to_scores(residuals: LevelState, aids: Steering, point: Floats, out: Floats
 
 @inlined
 def _mills(x: float) -> float:
-    """phi(x) / Phi(x), to within 0.003."""
+    """phi(x) / Phi(x), to about 0.0002."""
     t, below = max(_END - x, _ZERO), _ONE
-    for j in range(5):
+    for j in range(7):
         below = below * t + _MILLS[j]
-    cube = t * t * t
-    return cube * cube / below
+    fourth = (t * t) * (t * t)
+    return fourth * fourth / below
 
 
 @kernel
