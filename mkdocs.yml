@@ -65,6 +65,7 @@ nav:
       - events.md
       - prediction.md
       - validation.md
+      - accuracy.md
   - A skewed marker:
       - skewed.md
       - sampling.md
