@@ -103,7 +103,14 @@ def _spread(
     terms = {name: own.columns for name, own in spreads.items()}
     for (name, term), value in stated.by_coefficient("spread", given, terms).items():
         changed[spreads[name].names[0]][terms[name].index(term)] = value
-    return changed
+    # The residuals' parameters are those at the columns' centre. They move, so that sigma's intercept does not.
+    ratios = np.ones(len(design.outcomes))
+    for own in spreads.values():
+        ratios[own.outcome] = np.exp((changed[own.names[0]] - values[own.names[0]]) @ own.centre)
+        if replacing := residuals.replacing(own.outcome):
+            changed[replacing.names[0]] = values[replacing.names[0]] * ratios[own.outcome] ** 2
+    changed["residual_scale"] = values["residual_scale"] * np.outer(ratios, ratios)
+    return changed | {"residual_skew": values["residual_skew"] * ratios}
 
 
 def _as_dict(given: Any) -> dict[str, Any]:

@@ -50,7 +50,10 @@ def with_levels(dataset: Dataset, thresholds: Mapping[int, Floats]) -> Dataset:
 def with_further(
     dataset: Dataset, parameters: Parameters, thresholds: Mapping[int, Floats], zeros: Any
 ) -> Parameters:
-    """`zeros` are the coefficients of the log odds of an extra zero, in the forms that `coefficients` takes."""
+    """`zeros` are the coefficients of the log odds of an extra zero, in the forms that `coefficients` takes.
+
+    Those that are not stated are as fitted, or else 0.
+    """
     panel, names = dataset.panel, [outcome.name for outcome in dataset.design.outcomes]
     coefficients, others = parameters.coefficients.copy(), dict(parameters.others)
     for k, own in thresholds.items():
@@ -61,11 +64,14 @@ def with_further(
     if not inflated and zeros is not None:
         raise ModelError('zeros needs a model of extra zeros, such as zero_inflation="~ 1".')
     values = {} if zeros is None else stated.by_coefficient("zeros", zeros, terms)
-    if unstated := [name for name in terms if (name, "(Intercept)") not in values]:
+    new = [names[k] for k, family in inflated.items() if further_name(family, k) not in others]
+    if unstated := [name for name in new if (name, "(Intercept)") not in values]:
         raise ModelError(
             f'Give the log odds of an extra zero of {listed(unstated)}, as in zeros={{"(Intercept)": -1}}.'
         )
     for k, family in inflated.items():
-        own = np.array([values.get((names[k], term), 0.0) for term in family.further_terms])
+        known = family.unscaling @ others.get(further_name(family, k), np.zeros(len(family.further_terms)))
+        pairs = zip(family.further_terms, known, strict=True)
+        own = np.array([values.get((names[k], term), value) for term, value in pairs])
         others[further_name(family, k)] = np.linalg.solve(family.unscaling, own).astype(float)
     return replace(parameters, coefficients=coefficients, others=others)

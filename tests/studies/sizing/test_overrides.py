@@ -1,10 +1,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+from every_kind import VISITS
 from numpy.testing import assert_allclose
 
 import longmix
 from longmix import ModelError
+from longmix.results.family_tables import zero_values
 
 FORMULA = longmix.preset("trial").formula
 
@@ -110,3 +112,28 @@ def test_a_power_plot_shows_what_was_asked():
     assert titles(study.plot("power", terms="years")) == ["years"]
     with pytest.raises(ModelError, match="Unknown term 'year'"):
         study.plot(terms=["year"])
+
+
+@pytest.mark.parametrize("term", ["(1 | id)", "us(visit | id)", "ar1h(visit | id)", "sp_exp(t | id)"])
+def test_a_term_of_sigma_is_restated_and_its_intercept_stays(term):
+    fit = longmix.fit(f"y ~ t + {term}", VISITS.assign(visit=pd.Categorical(VISITS["t"])), sigma="~ arm")
+    before, after = (
+        own.simulate(seed=1).assign(y=lambda d: d["y"] - d["t"] * fit.coefficients["estimate"][1])
+        for own in (fit, longmix.scenario(fit, spread={"armb": fit.spread["estimate"].iloc[-1] + np.log(3)}))
+    )
+    ratio = (after.groupby("id")["y"].diff() / before.groupby("id")["y"].diff()).dropna()
+    assert_allclose(ratio, np.where(before["arm"][ratio.index] == "a", 1, 3))
+
+
+def test_extra_zeros_that_are_not_stated_stay_as_fitted():
+    data = VISITS.assign(count=VISITS["count"] * (np.arange(len(VISITS)) % 7 > 2 * (VISITS["arm"] == "b")))
+    options = {"family": {"count": "poisson", "stage": "ordinal"}, "zero_inflation": {"count": "~ arm"}}
+    fit = longmix.fit("count, stage ~ t + (1 | id)", data, structure="independent", quadrature=1, **options)
+    fitted = fit.zero_inflation["estimate"]
+    for stated, expected in [
+        ({"zeros": {"(Intercept)": -2}}, [-2, fitted[1]]),
+        ({"zeros": {"armb": 0.5}}, [fitted[0], 0.5]),
+        ({"thresholds": [-1, 0, 1]}, fitted),
+    ]:
+        truth = longmix.scenario(fit, **stated).draw.parameters
+        assert_allclose(zero_values(fit.estimate, truth), expected)
