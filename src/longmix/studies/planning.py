@@ -24,7 +24,7 @@ from longmix.results.questions import require_covariate, times_of, visits_of
 from longmix.results.roles import random_slopes, time_candidates, time_of
 from longmix.studies import stated
 from longmix.studies.cohorts import Cohorts
-from longmix.studies.events.schedules import uninterrupted
+from longmix.studies.events.schedules import as_measured, uninterrupted
 from longmix.studies.events.stated import Statement, with_events
 from longmix.studies.overrides import overridden
 from longmix.studies.randomising import in_every_arm, without_baseline_gap
@@ -33,6 +33,7 @@ from longmix.studies.stated_families import stated_thresholds, with_further, wit
 
 _USUAL_SUBJECTS = 200
 _NO_EVENTS = Statement()
+_SOURCE = "(fitted row)"
 _DISPERSIONS = {name: family.dispersion for name, family in FAMILIES.items() if family.dispersion}
 
 
@@ -95,10 +96,11 @@ def from_estimate(
     design, planned = estimate.design, visits is not None or groups is not None
     table = stated.visit_table(design.subject, visits, groups) if planned else None
     fitted = np.nan_to_num(estimate.aliasing.expand(estimate.point.coefficients))
-    if randomised is not None:
-        table, fitted, planned = *_randomised(estimate, table, fitted, randomised, events.time), True
-        events = events if events.event else replace(events, time=None)
-    dataset = estimate.data if table is None else _planned(design, table)
+    if randomised is None:
+        dataset = estimate.data if table is None else _planned(design, table)
+    else:
+        table, dataset, fitted = _randomised(estimate, table, fitted, randomised, events.time)
+        planned, events = True, events if events.event else replace(events, time=None)
     parameters = replace(estimate.typical, coefficients=_coefficients(design, coefficients or {}, fitted))
     model, parameters = _with_parts(dataset, estimate.model, parameters, **parts)
     description = f"The estimates of a fit to {estimate.usage.subjects:,} subjects."
@@ -158,9 +160,12 @@ def _with_parts(
 
 def _randomised(
     estimate: Estimate, table: pd.DataFrame | None, fitted: Floats, arm: str, time: str | None
-) -> tuple[pd.DataFrame, Floats]:
-    """Model subjects, each in every arm unless the table gives them one; and coefficients with no gap at time 0."""
-    design, time = estimate.design, time_of(estimate, time)
+) -> tuple[pd.DataFrame, Dataset, Floats]:
+    """Model subjects, each in every arm unless the table gives them one; and coefficients with no gap at time 0.
+
+    Copies of the fitted subjects keep their missing cells and their limits of detection.
+    """
+    design, time, copied = estimate.design, time_of(estimate, time), table is None
     require_covariate(design, arm)
     if arm in estimate.averages.in_step:
         raise ModelError(f"{arm!r} changes within subjects, so it cannot be what is randomised.")
@@ -171,14 +176,17 @@ def _randomised(
         )
     if table is None:
         dataset = estimate.data
-        table = covariate_table(dataset).assign(**{design.subject: dataset.panel.subject_of_row})
-        table = table.iloc[np.lexsort((times_of(dataset, time), dataset.panel.subject_of_row))].drop(
-            columns=arm
-        )
+        owner, table = dataset.panel.subject_of_row, covariate_table(dataset).drop(columns=arm)
+        table = table.assign(**{design.subject: owner, _SOURCE: np.arange(len(owner))})
+        table = table.iloc[np.lexsort((times_of(dataset, time), owner))]
     if arm not in table:
         table = in_every_arm(table, design.subject, arm, levels)
     each = np.split(fitted, np.cumsum([len(outcome.fixed) for outcome in design.outcomes])[:-1])
-    return table, np.concatenate(without_baseline_gap(design, each, table, {arm: levels[0]}, time))
+    fitted = np.concatenate(without_baseline_gap(design, each, table, {arm: levels[0]}, time))
+    dataset = _planned(design, table)
+    if copied:
+        dataset = as_measured(dataset, estimate.data.panel, table.pop(_SOURCE).to_numpy()[dataset.rows])
+    return table, dataset, fitted
 
 
 def _in_visit_order(estimate: Estimate) -> Dataset:

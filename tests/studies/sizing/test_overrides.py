@@ -137,3 +137,13 @@ def test_extra_zeros_that_are_not_stated_stay_as_fitted():
     ]:
         truth = longmix.scenario(fit, **stated).draw.parameters
         assert_allclose(zero_values(fit.estimate, truth), expected)
+
+
+def test_randomised_copies_keep_their_limits_and_missing_cells():
+    data = VISITS.assign(level=VISITS["level"].mask(VISITS["t"] % 2 == 1)).sample(frac=1, random_state=1)
+    fit = longmix.fit("crp, level ~ t * arm + (1 | id)", data, structure="independent", quadrature=1)
+    cohort = longmix.scenario(fit, randomised="arm").simulate(seed=1)
+    assert (cohort["level"].isna() == (cohort["t"] % 2 == 1)).all()
+    measured = pd.to_numeric(cohort["crp"], errors="coerce")
+    assert set(cohort["crp"][measured.isna()]) == {"<9", ">13"}
+    assert measured.dropna().between(9, 13).all()

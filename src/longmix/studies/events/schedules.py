@@ -7,6 +7,7 @@ from numpy.random import Generator
 
 from longmix.design.build import apply
 from longmix.design.records import Dataset
+from longmix.model.panel import Panel
 from longmix.numerics.arrays import Floats, Ints
 from longmix.studies.events.incidence import Exits
 
@@ -44,12 +45,13 @@ def uninterrupted(dataset: Dataset) -> Dataset:
     own = dataset.covariates[steady].groupby(panel.subject_of_row).first().take(whose)
     table = table.take(source).assign(**{name: own[name].array for name in steady}, **{design.subject: whose})
     whole = apply(design, table.ffill().bfill(), outcomes=False)
-    measured = panel.take(source, whole.panel.starts)
-    return replace(
-        whole,
-        panel=replace(whole.panel, y=measured.y, trials=measured.trials, sides=measured.sides),
-        events=replace(known, exit=ends, cause=0 * known.cause),
-    )
+    return replace(as_measured(whole, panel, source), events=replace(known, exit=ends, cause=0 * known.cause))
+
+
+def as_measured(dataset: Dataset, panel: Panel, rows: Ints) -> Dataset:
+    """With the missing cells, trials and limits of these rows of another panel, one for each of its own."""
+    own = panel.take(rows, dataset.panel.starts)
+    return replace(dataset, panel=replace(dataset.panel, y=own.y, trials=own.trials, sides=own.sides))
 
 
 def _still_at_risk(exits: Exits, times: Floats, rng: Generator) -> Ints:
