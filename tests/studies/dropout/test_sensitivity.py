@@ -398,3 +398,21 @@ def test_a_file_that_never_knew_of_them_needs_the_whole_table(tmp_path):
     assert_frame_equal(older(by_visit()).dropout("arm"), fit.dropout("arm"))
     with pytest.raises(DataError, match="whole table"):
         older(by_visit().dropna()).dropout("arm")
+
+
+@pytest.mark.parametrize("assumption", ["at-random", "jump-to-reference"])
+def test_an_offset_gives_the_analysis_of_the_values_less_it(assumption):
+    data, asked = by_visit(), JUMP | {"assumption": assumption, "delta": {"active": 1}}
+    data["known"] = 5.0 * (pd.factorize(data["id"])[0] % 7)
+    raised = data.assign(y=data["y"] + data["known"])
+    plain = longmix.fit(MMRM, data).sensitivity(**asked)
+    found = longmix.fit(f"{MMRM} + offset(known)", raised).sensitivity(**asked)
+    average = data.groupby("id")["known"].first().mean()
+    assert_allclose(found["estimate"], plain["estimate"] + average * (plain["quantity"] == "mean"), rtol=1e-6)
+    assert_allclose(differences(found)["se"], differences(plain)["se"], rtol=1e-4)
+
+
+def test_an_offset_that_depends_on_the_arm_is_refused():
+    fit = longmix.fit(f"{MMRM} + offset(2 * (arm == 'active'))", by_visit())
+    with pytest.raises(ModelError, match=r"offset .* depends on the arm"):
+        fit.sensitivity(**JUMP)

@@ -32,6 +32,7 @@ class ByVisit:
 
     columns: Floats  # (subjects, arms + covariates)
     mixing: Floats  # from the arms' means to the rows of one visit
+    offsets: Floats | None  # (subjects, visits) like covariates, but their coefficient is 1
 
     @classmethod
     def of(cls, completed: Completed) -> "ByVisit":
@@ -49,15 +50,27 @@ class ByVisit:
                 f"{attendance.arms.by[0]!r} follows from the other covariates, so the arms cannot be compared at "
                 "the same values of them."
             )
-        return cls(columns, attendance.arms.mixing)
+        return cls(columns, attendance.arms.mixing, _offsets(completed))
 
     def estimates(self, parameters: Parameters, weights: Floats, values: Floats, shifts: Floats) -> Floats:
         weighted, arms = self.columns.T * weights, self.mixing.shape[1]
         grid = np.tile(weighted.sum(axis=1) / weights.sum(), (arms, 1))
         grid[:, :arms] = np.eye(arms) * self.columns[0, :arms].sum()
         rows = self.mixing @ np.linalg.lstsq(weighted @ self.columns, grid.T, _RANK)[0].T @ weighted
+        if self.offsets is not None:
+            values = values - (self.offsets - weights @ self.offsets / weights.sum()).ravel()
         every = np.vstack([values, shifts])
         return (rows @ every.reshape(len(every), len(weights), -1)).mT.reshape(len(every), -1)
+
+
+def _offsets(completed: Completed) -> Floats | None:
+    dataset, attendance = completed.own, completed.attendance
+    for term in dataset.design.parsed[0].right.offsets:
+        if set(term.variables) & set(attendance.arms.by):
+            raise ModelError(
+                f"The offset {term.label} depends on the arm, so the arms cannot be compared at the same value of it."
+            )
+    return None if dataset.panel.offset is None else dataset.panel.offset[0].reshape(attendance.seen.shape)
 
 
 def _main_effects(completed: Completed) -> Floats:
