@@ -326,3 +326,13 @@ def test_bad_pilots(pilot):
         longmix.sample_size(renamed, difference=1, replicates=0)
     with pytest.warns(LongmixWarning, match="dropout does not carry over"):
         longmix.sample_size(pilot, visits=[0, 0.25, 1, 4], replicates=0)
+
+
+def test_an_ordinal_scenario_is_sized():
+    design = {"visits": {"t": [0, 1, 2]}, "groups": {"arm": ["control", "treated"]}, "effects": 1}
+    truth = {"family": "ordinal", "thresholds": [-1, 1], "coefficients": {"t": 0.2, "t:armtreated": 0.8}}
+    size = longmix.sample_size(
+        longmix.scenario("stage ~ t * arm + (1 | id)", **design, **truth), replicates=100, seed=1, workers=1
+    )
+    assert size.difference == pytest.approx(0.8)
+    assert size.table["estimate"].iloc[-1] == pytest.approx(0.8, abs=0.1)

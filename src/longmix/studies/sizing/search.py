@@ -138,7 +138,7 @@ def as_it_is(scenario: Scenario, protocol: Protocol) -> Trial:
     return Trial(
         scenario,
         question,
-        question.rows(estimate)[0],
+        question.rows(estimate)[0, estimate.reported],
         round(counts[arms.levels[1]] / counts[arms.levels[0]], 2),
     )
 
