@@ -5,6 +5,7 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pytest
+from every_kind import EVENTS, HAZARD, UNTIL_EXIT
 from pandas.testing import assert_frame_equal
 from saved_cases import CASES, IDS, answers, cohort, fitted, newcomer, quietly, result
 
@@ -252,3 +253,11 @@ def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
         result("robust").save(path)
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_joint_structure_without_random_slopes_takes_its_table_again(tmp_path):
+    data = UNTIL_EXIT.merge(EVENTS)
+    ranked = quietly(longmix.compare_structures, "y, level ~ t + (1 + t | id)", data, event=HAZARD)
+    ranked.models["RI"].save(tmp_path / "model")
+    loaded = quietly(longmix.load, tmp_path / "model", data)
+    pd.testing.assert_frame_equal(loaded.subject_effects, ranked.models["RI"].subject_effects)

@@ -5,6 +5,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import statsmodels.formula.api as smf
+from every_kind import VISITS
 from trials import FORMULA, fitted, trial
 
 import longmix
@@ -271,3 +272,13 @@ def test_a_stray_space_is_no_change_of_subgroup():
     data.loc[5, "stage"] += " "
     found, expected = fitted().subgroups("stage", data=data), fitted().subgroups("stage")
     np.testing.assert_allclose(found["estimate"], expected["estimate"])
+
+
+def test_a_structure_without_random_slopes_is_refitted_without_them():
+    data = VISITS.assign(sex=VISITS["id"] // 2 % 2)
+    reduced = longmix.compare_structures("y, level ~ t * arm + (1 + t | id)", data).models["SPRI"]
+    typed = longmix.fit(
+        "y, level ~ t * arm + (1 | id)", data, correlated_residuals=False, method=reduced.estimate.method
+    )
+    found, expected = (own.subgroups("sex", by="arm", time="t", data=data) for own in (reduced, typed))
+    np.testing.assert_allclose(found[["estimate", "se"]], expected[["estimate", "se"]], rtol=1e-5)

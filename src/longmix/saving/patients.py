@@ -15,6 +15,7 @@ from longmix.design.values import Labels, as_numbers
 from longmix.errors import DataError, LongmixError
 from longmix.io.cells import label
 from longmix.model.panel import Panel
+from longmix.model.specification import Specification
 from longmix.numerics.arrays import Floats, Ints
 from longmix.results import fingerprint
 from longmix.results.estimate import Problem
@@ -93,7 +94,7 @@ def from_table(table: Any, problem: Problem, events: Any = None) -> Dataset:
     """The fitted rows of a table that holds them, in any order, and no others that a fit would use."""
     try:
         if (design := problem.design).events or events is not None:  # its columns decide who is left out, too
-            dataset = build(design.specification, table, design.learned, events=events)
+            dataset = built_like(design, design.specification, table, events)
         else:
             dataset = _used_rows(apply(design, table, outcomes=True))
         dataset = replace(dataset, design=design, usage=problem.usage)
@@ -102,6 +103,12 @@ def from_table(table: Any, problem: Problem, events: Any = None) -> Dataset:
     except LongmixError as error:
         raise DataError(f"These are not the data that the model was fitted to. {error}") from None
     return dataset
+
+
+def built_like(design: Design, specification: Specification, table: Any, events: Any) -> Dataset:
+    """With what a specification does not say: a fit's knots and levels, and whether its random slopes were dropped."""
+    dataset = build(specification, table, design.learned, events=events)
+    return dataset.intercepts_only() if design.intercepts_only else dataset
 
 
 def _read_follow_up(archive: Archive, design: Design, ids: np.ndarray) -> FollowUp:

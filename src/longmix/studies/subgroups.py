@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from longmix.design.build import apply, build
+from longmix.design.build import apply
 from longmix.design.columns import clean
 from longmix.design.expression import PRECEDENCE, Expression, is_call, quoted
 from longmix.design.formula import parse
@@ -23,7 +23,7 @@ from longmix.results.likelihood import LikelihoodEstimate
 from longmix.results.population.effect import Effect
 from longmix.results.population.groups import changes_over_time, subjects_in, too_many_levels
 from longmix.results.request import holm
-from longmix.saving.patients import from_table
+from longmix.saving.patients import built_like, from_table
 from longmix.status import working
 
 OVERALL = "all"
@@ -154,10 +154,8 @@ def _refit(
     estimate: LikelihoodEstimate, specification: Specification, data: Table, events: Any, name: str
 ) -> LikelihoodEstimate:
     try:
-        return fit_likelihood(
-            pose(build(specification, data, estimate.design.learned, events=events)),
-            **estimate.engine_options,
-        )
+        problem = pose(built_like(estimate.design, specification, data, events))
+        return fit_likelihood(problem, **estimate.engine_options)
     except LongmixError as error:
         raise type(error)(f"The model cannot be fitted with the interactions of {name!r}. {error}") from None
 
