@@ -185,3 +185,11 @@ def test_planned_visits_keep_to_the_schedule_of_the_covariance():
         longmix.scenario(fit, visits={"years": [0, 1, 1]}, groups=PLAN["groups"])
     with pytest.raises(LongmixError, match="arm changes within"):
         longmix.scenario(fit, visits={"years": [0, 1], "arm": ["placebo", "active"]})
+
+
+@pytest.mark.filterwarnings("error")
+def test_dropout_from_stated_visits_that_go_back_is_announced():
+    stated = {"groups": {"age": [40, 60]}, "dropout": 0.5, "coefficients": {}, "effects": 1, "residuals": 1}
+    longmix.scenario("y ~ t + dose + age + (1 | id)", visits={"t": [0, 1, 2], "dose": [4, 2, 1]}, **stated)
+    with pytest.warns(LongmixWarning, match="go back in 't'. If that is time"):
+        longmix.scenario("y ~ t + age + (1 | id)", visits={"t": [2, 0, 1]}, **stated)

@@ -204,19 +204,28 @@ def _in_visit_order(estimate: Estimate) -> Dataset:
 
 def _check_time_order(estimate: Estimate, dataset: Dataset) -> None:
     """Dropout cuts a subject's last rows, so time must not fall along them."""
-    numbers = dataset.covariates[time_candidates(estimate)].select_dtypes("number")
-    steps = numbers.groupby(dataset.panel.subject_of_row).diff()
-    falls, rises = (steps < 0).any(), (steps > 0).any()
-    if not falls.any() or not falls.all():
+    if not (text := _disorder(steps := _steps(dataset, time_candidates(estimate)))):
         return
-    text = (
-        "dropout needs each subject's visits in order of time, but some rows go back in "
-        f"{listed(map(repr, numbers))}."
-    )
     # A number that goes both ways and has no random slope may be a measurement.
-    if not rises.all() or set(numbers) & set(random_slopes(estimate.design)):
+    if not (steps > 0).any().all() or set(steps) & set(random_slopes(estimate.design)):
         raise ModelError(f"{text} Sort the table and fit again, or state the visits.")
     warnings.warn(f"{text} If that is time, sort the table and fit again.", LongmixWarning, stacklevel=4)
+
+
+def _steps(dataset: Dataset, names: list[str]) -> pd.DataFrame:
+    """From each row to a subject's next, in those numbers that change."""
+    steps = dataset.covariates[names].select_dtypes("number").groupby(dataset.panel.subject_of_row).diff()
+    return steps.loc[:, (steps.abs() > 0).any()]
+
+
+def _disorder(steps: pd.DataFrame) -> str:
+    """Blank if any of the numbers never falls, since that one may be time."""
+    if steps.empty or not (steps < 0).any().all():
+        return ""
+    return (
+        "dropout needs each subject's visits in order of time, but some rows go back in "
+        f"{listed(map(repr, steps))}."
+    )
 
 
 def _planned(design: Design, table: pd.DataFrame) -> Dataset:
@@ -246,6 +255,8 @@ def _scenario(
     design, panel = dataset.design, dataset.panel
     if not 0 <= stated.numbers("dropout", dropout, 1)[0] <= 1:
         raise ModelError(f"dropout is the share of subjects who leave early, from 0 to 1, not {dropout!r}.")
+    if dropout and planned is not None and (text := _disorder(_steps(dataset, design.level_variables))):
+        warnings.warn(f"{text} If that is time, sort the visits.", LongmixWarning, stacklevel=4)
     cohorts = Cohorts(
         design, panel, covariate_table(dataset), model, parameters, float(dropout), centres=dataset.centres
     )
