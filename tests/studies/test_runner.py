@@ -9,7 +9,7 @@ import cloudpickle
 import numpy as np
 import pytest
 
-from longmix import LongmixError
+from longmix import LongmixError, status
 from longmix.studies import progress, runner
 from longmix.studies.job import attempt, stream
 from longmix.studies.runner import Runner
@@ -183,3 +183,12 @@ def test_a_bad_checkpoint_path_fails_before_any_work(tmp_path):
     with pytest.raises(LongmixError, match="no folder"):
         replace(HERE, checkpoint=tmp_path / "absent" / "run.npz").run(job, 1)
     assert job.ran == []
+
+
+@pytest.mark.parametrize("wanted", [True, False])
+def test_a_terminal_sees_that_the_first_fit_is_under_way(monkeypatch, capsys, wanted):
+    monkeypatch.setattr(status, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(status, "REDRAW_SECONDS", 0.001)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    replace(HERE, progress=wanted).run(Draws(1, pause=0.5), 1)
+    assert ("longmix: running the first fit" in capsys.readouterr().err) == wanted

@@ -19,6 +19,7 @@ from longmix.saving.likelihood import SavedLikelihood, read_likelihood, write_li
 from longmix.saving.patients import from_table, plain_ids, read_patients, write_patients
 from longmix.saving.posterior import SavedPosterior, read_posterior, write_posterior
 from longmix.saving.problem import SavedProblem, read_problem, write_problem
+from longmix.status import working
 from longmix.version import __version__
 
 FORMAT, VERSION = "longmix model", 2
@@ -56,6 +57,7 @@ def check_target(path: FilePath) -> None:
         )
 
 
+@working("saving")
 def save(estimate: Estimate, path: FilePath, include_data: bool) -> tuple[str, ...]:
     """Returns any warnings."""
     check_target(path)

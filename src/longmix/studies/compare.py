@@ -148,6 +148,7 @@ def _with_structure(specification: Specification, structure: str) -> Specificati
     return replace(specification, formulas=tuple(texts))
 
 
+@working("refitting the models")
 def _on_one_scale(
     estimates: Mapping[str, LikelihoodEstimate],
 ) -> tuple[Mapping[str, LikelihoodEstimate], list[str]]:

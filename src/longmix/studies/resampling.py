@@ -13,6 +13,7 @@ from longmix.model.parameters import Parameters, flattened, unflattened
 from longmix.numerics.arrays import Floats, Ints
 from longmix.results.estimate import Problem
 from longmix.results.likelihood import LikelihoodEstimate, Refitter
+from longmix.status import working
 from longmix.studies.job import stream
 
 _RESAMPLE, _GROUPS = 0, 1  # independent streams of one seed
@@ -107,6 +108,7 @@ def refitted(estimate: LikelihoodEstimate, problem: Problem) -> LikelihoodEstima
     return fit_likelihood(problem, estimate.method, "wald", estimate.quadrature)
 
 
+@working("refitting the model")
 def solution_of(estimate: LikelihoodEstimate) -> Refitter:
     """A loaded model lacks the engine's summaries, so make them again."""
     solution = estimate.solution or refitted(estimate, estimate).solution

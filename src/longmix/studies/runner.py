@@ -5,6 +5,7 @@ import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Any, TypedDict
 
 from longmix.errors import LongmixError, whole
@@ -60,12 +61,16 @@ class Runner:
 
     def _finish(self, job: Job, ledger: Ledger, checkpoint: Checkpoint | None) -> Ledger:
         attempts = self._attempts(job, ledger.pending, ledger.seed)
-        with serial_blas(), working(None), Progress(ledger, self.progress) as progress, closing(attempts):
-            for finished in attempts:
-                ledger.record(finished)
-                progress.advance()
-                if checkpoint:
-                    checkpoint.save_if_due(ledger)
+        with serial_blas(), Progress(ledger, self.progress) as progress, closing(attempts):
+            # There is no count to show until a fit ends, and one may take minutes.
+            with working("running the first fit" if self.progress else None):
+                first = list(islice(attempts, 1))
+            with working(None):
+                for finished in chain(first, attempts):
+                    ledger.record(finished)
+                    progress.advance()
+                    if checkpoint:
+                        checkpoint.save_if_due(ledger)
         return ledger
 
     def _attempts(self, job: Job, tasks: Sequence[int], seed: int) -> Generator[Attempt, None, None]:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from longmix.errors import whole
 from longmix.numerics.arrays import Floats
+from longmix.status import working
 from longmix.studies.job import settle
 
 MOST_SUBJECTS = 2_000_000
@@ -38,6 +39,7 @@ class Scenario:
         rows = [(name, *entry) for name, terms in self.coefficients.items() for entry in terms.items()]
         return pd.DataFrame(rows, columns=["outcome", "term", "truth"])
 
+    @working("simulating")
     def simulate(self, subjects: int | None = None, *, seed: int | None = None) -> pd.DataFrame:
         """One cohort, a row per visit."""
         subjects = self.subjects if subjects is None else subjects

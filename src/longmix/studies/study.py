@@ -11,6 +11,7 @@ from longmix.errors import LongmixError, ModelError, listed, whole
 from longmix.numerics.arrays import Floats
 from longmix.results.confidence import Confidence
 from longmix.results.estimate import Estimate
+from longmix.status import working
 from longmix.studies.analysis import CRITERIA, DIAGNOSTICS, Analysis, Ground, common_ground, scores
 from longmix.studies.findings import MOST_REPLICATES, failure_table, failure_warnings
 from longmix.studies.job import Ledger, stream
@@ -159,6 +160,7 @@ def _notes(trials: Trials) -> tuple[str, ...]:
     return tuple(notes)
 
 
+@working("trying the models")
 def _pilots(scenario: Scenario, analyses: Mapping[str, Analysis]) -> dict[str, Estimate]:
     """Try the analyses on one cohort, so that a slip shows at once and not after every replicate has failed."""
     for attempt in range(_PILOTS):

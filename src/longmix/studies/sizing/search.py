@@ -14,6 +14,7 @@ from longmix.results.document import Document, Section
 from longmix.results.estimate import Estimate
 from longmix.results.questions import number, visits_of
 from longmix.results.roles import time_of
+from longmix.status import working
 from longmix.studies.analysis import Analysis
 from longmix.studies.findings import MOST_REPLICATES, Findings, failure_table
 from longmix.studies.job import settle, stream
@@ -266,6 +267,7 @@ def _fitted(scenario: Scenario, analysis: Analysis, subjects: int, rng: np.rando
     return analysis.estimate(analysis.pose(scenario.draw(subjects, rng), scenario.learned), 0)
 
 
+@working("fitting a large trial")
 def _large_fit(scenario: Scenario, analysis: Analysis) -> Estimate:
     try:
         return _fitted(scenario, analysis, _LARGE, stream(0))
