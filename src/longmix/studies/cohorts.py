@@ -79,7 +79,8 @@ class Cohorts:
                 columns[total] = _counts(np.fmax(np.asarray(columns.get(total, np.nan)), trials))
         if clash := events.keys() & columns.keys():
             raise ModelError(f"Cannot simulate the event: {min(clash)!r} has another role in the model too.")
-        return pd.DataFrame(columns | {name: own[panel.subject_of_row] for name, own in events.items()})
+        columns |= {name: own[panel.subject_of_row] for name, own in events.items()}
+        return pd.DataFrame(columns, copy=False)  # every column is new
 
     def _until_exit(
         self, follow_up: EventTimes, rows: Ints, starts: Ints, rng: Generator
