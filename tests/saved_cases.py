@@ -1,7 +1,7 @@
 """Models of every kind on one small cohort, and the questions that a saved model must answer as they did."""
 
 import warnings
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -100,9 +100,18 @@ def newcomer():
     )
 
 
+def fuller_newcomer():
+    """With the further columns of the fixtures."""
+    past, rows = (own.assign(year=own["t"].astype(int), centre="C1", first=False) for own in newcomer())
+    markers = dict.fromkeys(["walk", "assay", "level"], (10.5, 9.8, 10.1))
+    return past.assign(
+        **markers, wild=past["y"], stage=[1, 2, 1], zeros=[3, 0, 4], share=[0.4, 0.6, 0.5]
+    ), rows
+
+
 def questions(model):
     """Those that need no rows, as functions that give a table."""
-    past, rows = newcomer()
+    past, rows = fuller_newcomer()
     limits = dict.fromkeys(model.estimate.names, 0.9)
     asked = {
         "coefficients": lambda: model.coefficients,
@@ -133,12 +142,29 @@ def answers(model):
     return {name: quietly(question) for name, question in questions(model).items()}
 
 
+def component_tables(model):
+    """The names of those that only some models have."""
+    design, families = model.estimate.design, model.estimate.model.families
+    present = {
+        "hazards": design.events,
+        "centre_effects": design.centre,
+        "spread": design.specification.sigma,
+        "thresholds": any(family.ordinal for family in families),
+        "zero_inflation": design.specification.zero_inflation,
+    }
+    return [name for name, own in present.items() if own]
+
+
 def exact_numbers(model):
     """Answers that follow from the saved numbers with no simulation, so that every version must give them."""
     asked = questions(model)
-    asked["curve"] = lambda: model.predict(newcomer()[1])[["estimate"]]
+    asked["curve"] = lambda: model.predict(fuller_newcomer()[1])[["estimate"]]
+    names = ["coefficients", "variances", "slopes", "means", "curve", "figures", "test", "parameters"]
+    for name in component_tables(model):
+        asked[name] = partial(getattr, model, name)
+        names.append(name)
     found = {}
-    for name in ("coefficients", "variances", "slopes", "means", "curve", "figures", "test", "parameters"):
+    for name in names:
         table = quietly(asked[name]) if name in asked else pd.DataFrame()
         for column in {"estimate", "se", "df", "loglik", "aic", "bic"}.intersection(table):
             found[f"{name} {column}"] = [float(f"{value:.10g}") for value in table[column]]

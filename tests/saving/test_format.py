@@ -46,8 +46,8 @@ def assert_same(found, expected, where):
         np.testing.assert_equal(found, expected, err_msg=where)
 
 
-def test_there_are_fixtures_of_every_earlier_format():
-    assert {file.parent.name for file in FILES} >= {f"format-{n}" for n in range(1, VERSION)}
+def test_there_are_fixtures_of_every_format():
+    assert {file.parent.name for file in FILES} >= {f"format-{n}" for n in range(1, VERSION + 1)}
 
 
 @pytest.mark.parametrize("file", FILES, ids=lambda file: f"{file.parent.name}/{file.stem}")
