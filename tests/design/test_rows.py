@@ -312,3 +312,12 @@ def test_ids_too_long_for_their_floats_are_refused(visits, dtype, start):
     assert build(FORMULA, visits.assign(id=ids)).usage.subjects == 40
     with pytest.raises(DataError, match="last digits"):
         build(FORMULA, visits.assign(id=ids.astype(dtype)))
+
+
+@pytest.mark.parametrize("family", ["poisson", "lognormal"])
+def test_an_exposure_given_as_the_offset_is_refused(visits, family):
+    data, formula = visits.assign(y=visits.y2.round(), days=100 * visits.t), "y ~ offset(days) + (1 | id)"
+    with pytest.raises(ModelError, match=r"offset of 'y' spans 500.*offset\(log\(exposure\)\)"):
+        build(formula, data, family=family)
+    assert np.ptp(build(formula, data).panel.offset) == 500
+    assert np.ptp(build(formula, data.assign(y=data.y.where(data.t < 2)), family=family).panel.offset) == 100

@@ -15,8 +15,11 @@ from longmix.design.responses import Response
 from longmix.design.selection import union
 from longmix.design.values import Labels
 from longmix.design.zeros import with_zero_columns, zero_columns
+from longmix.errors import ModelError
 from longmix.model.panel import Panel
 from longmix.numerics.arrays import Floats, Ints
+
+_WIDEST_OFFSET = 150.0  # no two exposures differ by its exponential, which has 66 digits
 
 
 def assemble(
@@ -47,6 +50,8 @@ def assemble(
         offset=_offsets(formulas, matrix.factors, n_rows),
         trials=_trials(responses, n_rows),
     )
+    if evaluator.training:
+        _require_link_scale(formulas, panel)
     outcomes = tuple(
         Outcome(
             formula.name,
@@ -99,6 +104,19 @@ def _offsets(formulas: tuple[Formula, ...], factors: dict[str, Values], n_rows: 
             assert not isinstance(values, Labels)  # offset() takes numbers only
             total += values
     return offset
+
+
+def _require_link_scale(formulas: tuple[Formula, ...], panel: Panel) -> None:
+    if panel.offset is None:
+        return
+    for formula, family, offset, seen in zip(
+        formulas, panel.families, panel.offset, panel.observed, strict=True
+    ):
+        if family.link != "identity" and (span := np.ptp(offset[seen])) > _WIDEST_OFFSET:
+            raise ModelError(
+                f"The offset of {formula.name!r} spans {span:,.0f}. An offset is on the link scale, so an exposure "
+                "goes in as offset(log(exposure))."
+            )
 
 
 def _trials(responses: list[Response], n_rows: int) -> Floats | None:

@@ -30,8 +30,6 @@ from longmix.subject.rules import Quadrature, axes_of, ladder, rule_of
 # Under the residual variances, where cells are censored. With next to no noise a limit is a true step, and a sum over
 # nodes has no gradient to follow. So the floor is lowered only while it holds the fit back.
 _FLOORS = (1e-6, 3e-8, FLOOR)
-_WIDEST_OFFSET = 150.0  # no two exposures differ by its exponential, which has 66 digits
-_OF_OFFSETS = "An offset is on the link scale, so an exposure goes in as offset(log(exposure))."
 
 
 def solve(panel: Panel, layout: Layout, quadrature: int | None = None, names: Sequence[str] = ()) -> Solution:
@@ -88,8 +86,6 @@ def _search(
 
 
 def _regress(own: OutcomeColumns, name: str) -> Regression:
-    if np.size(own.offset) and np.ptp(own.offset) > _WIDEST_OFFSET:
-        raise ModelError(f"The offset of {name!r} spans {np.ptp(own.offset):,.0f}. {_OF_OFFSETS}")
     if isinstance(own.family, Ordinal) and not (seen := np.isin(own.family.values, own.y)).all():
         absent = listed(map(repr, compress(own.family.levels, ~seen)))
         raise ModelError(
@@ -144,7 +140,10 @@ def _first_coefficients(
 
 def _dispersion(optima: list[Iterate], names: Sequence[str]) -> Floats:
     if not np.isfinite(optima[0].value):
-        raise ModelError(f"The likelihood of {listed(names)} overflows. {_OF_OFFSETS}")
+        raise ModelError(
+            f"The likelihood of {listed(names)} overflows. Check any offset: it is on the link scale, so an "
+            "exposure goes in as offset(log(exposure))."
+        )
     iterate = optima[0]
     return iterate.deviance.values(iterate.state.coordinates).dispersion
 
