@@ -7,6 +7,7 @@ from dataclasses import asdict
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from building import build
 
@@ -321,3 +322,23 @@ def test_an_exposure_given_as_the_offset_is_refused(visits, family):
         build(formula, data, family=family)
     assert np.ptp(build(formula, data).panel.offset) == 500
     assert np.ptp(build(formula, data.assign(y=data.y.where(data.t < 2)), family=family).panel.offset) == 100
+
+
+@pytest.mark.parametrize("backed", [False, True])
+def test_arrow_dictionaries_are_categoricals(visits, backed):
+    names = ["run-in", "early", "mid", "late", "end", "after"]
+    data = visits.assign(
+        arm=pd.Categorical.from_codes(visits.arm, ["placebo", "active"]),
+        dose=pd.Categorical(10 * 2 ** (visits.id % 3)),
+        visit=pd.Categorical.from_codes(visits.t.astype(int), names),
+        grade=pd.cut(visits.x, 3, labels=["mild", "moderate", "severe"]),
+    ).sample(frac=1, random_state=0)
+    data.loc[data.index[5], "arm"] = None
+    table = pa.Table.from_pandas(data, preserve_index=False)
+    table = pa.concat_tables([table[:100], table[100:]])
+    given = table.to_pandas(types_mapper=pd.ArrowDtype) if backed else table
+    found = build(formula := "y ~ arm + dose + ar1(visit | id)", given)
+    assert found.design.outcomes[0].fixed == ("(Intercept)", "armactive", "dose20", "dose40")
+    assert_same(found, build(formula, data))
+    np.testing.assert_array_equal(found.panel.visit, data.t.to_numpy()[found.rows])
+    assert build("grade ~ t + (1 | id)", given, family="ordinal").panel.families[0].levels[0] == "mild"

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from longmix.errors import DataError, suggestion
 
@@ -63,7 +64,7 @@ class Table:
                 f"The data has {self.names.count(name)} columns named {name!r}. Rename all but one."
             )
         column = self._column(name)
-        return column if isinstance(column, pd.Series) else _as_pandas(column)
+        return _with_categories(column) if isinstance(column, pd.Series) else _as_pandas(column)
 
     @cached_property
     def texts(self) -> dict[str, int]:
@@ -129,11 +130,20 @@ def _frame(data: Any) -> Any:
     return frame.collect() if isinstance(frame, nw.LazyFrame) else frame
 
 
+def _with_categories(column: pd.Series) -> pd.Series:
+    """Arrow's dictionary is its categorical, whose order sets the reference, the visits and the ordinal levels."""
+    if isinstance(column.dtype, pd.ArrowDtype) and pa.types.is_dictionary(column.dtype.pyarrow_dtype):
+        return pa.array(column).to_pandas().set_axis(column.index)
+    return column
+
+
 def _as_pandas(column: Any) -> pd.Series:
     import narwhals as nw
 
     if isinstance(dtype := column.dtype, nw.Enum):
         return pd.Series(pd.Categorical(column.to_numpy(), categories=list(dtype.categories)))
+    if isinstance(dtype, nw.Categorical) and column.implementation.is_pyarrow():
+        return column.to_native().to_pandas()
     if isinstance(dtype, nw.String | nw.Categorical):
         text = column if isinstance(dtype, nw.String) else column.cast(nw.String)
         return pd.Series(pd.arrays.ArrowExtensionArray(text.to_arrow()), copy=False)
