@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from longmix.design.assembly import assemble
-from longmix.design.censoring import read_sides, treatment, with_flags
+from longmix.design.censoring import read_sides, substitution, treatment, with_flags
 from longmix.design.centres import Centres, identify, outer_column
 from longmix.design.checks.lost_rows import lost_row_warnings
 from longmix.design.checks.missing_codes import without_codes
@@ -43,7 +43,7 @@ from longmix.io.cells import equal_as_numbers
 from longmix.io.frames import Table
 from longmix.io.places import in_rows
 from longmix.model.panel import Panel
-from longmix.model.specification import CENSORED_AS, MISSING_CODES, Specification
+from longmix.model.specification import MISSING_CODES, Specification
 
 
 def build(
@@ -79,10 +79,8 @@ def build(
     ids, centres = identify(formulas[0].hierarchy, table)
     selection = select(formulas, columns, ids.missing, centres.missing if centres else None)
     if hazards := parse_events(specification.event or (), formulas):
-        codes = specification.missing_codes if checked else "keep"
-        cohort = Cohort.read(
-            hazards, formulas, (table, events), ids, columns, used_as, specification.time, codes
-        )
+        said = specification if checked else replace(specification, missing_codes="keep")
+        cohort = Cohort.read(hazards, formulas, (table, events), ids, columns, used_as, said)
         selection = selection.needing({cohort.time: columns[cohort.time].missing}).needing(cohort.lacking)
     elif events is not None:
         raise ModelError("events is a table for a model with an event. Give its formula too, as event=.")
@@ -137,7 +135,8 @@ def subject_covariates(design: Design, data: Any, missing_codes: str | None) -> 
     """Those that the hazards read, for each subject in the order of `apply`."""
     table, variables = _open_table(data), design.event_variables
     rows = Rows.of(with_own_keys(read_ids(design.subject, table[design.subject])))
-    columns = {name: _read(name, table, variable, design) for name, variable in variables.items()}
+    censored = substitution(design.specification)
+    columns = {name: _read(name, table, variable, censored) for name, variable in variables.items()}
     used_as = uses(design.parsed, tuple(outcome.family for outcome in design.outcomes)) | event_uses(
         design.event_formulas
     )
@@ -153,10 +152,13 @@ def _applied(
         design.responses | design.variables,
     )
     columns = _responses(design, table) if outcomes else {}
-    needed = design.variables if outcomes else design.level_variables
+    needed, censored = (
+        design.variables if outcomes else design.level_variables,
+        substitution(design.specification),
+    )
     for name, variable in design.variables.items():
         given = name in needed or name in table
-        columns[name] = _read(name, table, variable, design) if given else blank(variable, len(table))
+        columns[name] = _read(name, table, variable, censored) if given else blank(variable, len(table))
     read = without_codes(columns, uses(design.parsed, families), missing_codes, fitted)
     ids, centres = identify(
         design.parsed[0].hierarchy, table, optional=[design.centre, *[design.subject] * (not outcomes)]
@@ -246,7 +248,7 @@ class Gathered:
             values={outcome.name: count for outcome, count in zip(design.outcomes, counts, strict=True)},
             dropped=self.selection.dropped,
             censored={name: column.censored for name, column in self.columns.items() if column.censored},
-            censored_as=str(said) if (said := design.specification.censored) in CENSORED_AS else None,
+            censored_as=substitution(design.specification),
             beyond_limits=count_sides([outcome.name for outcome in design.outcomes], panel),
             notes=tuple(notes),
             centres=panel.n_centres,
@@ -277,7 +279,9 @@ def _responses(design: Design, table: Table) -> dict[str, Cleaned]:
         names = listed((repr(outcome.name) for outcome in design.outcomes), word="or")
         raise DataError(f"The data has no column for the outcome {names}.")
     columns = {
-        name: _read(name, table, variable, design) if name in table else blank(variable, len(table))
+        name: _read(name, table, variable, treatment(name, design.parsed, design.specification))
+        if name in table
+        else blank(variable, len(table))
         for name, variable in design.responses.items()
     }
     return with_flags(columns, table, design.parsed, design.specification)
@@ -304,14 +308,13 @@ def _without_outcomes(
     return columns, Selection([np.ones(len(ids.keys), dtype=bool)] * len(design.outcomes), None)
 
 
-def _read(name: str, table: Table, variable: Variable, design: Design) -> Cleaned:
+def _read(name: str, table: Table, variable: Variable, censored: str | None) -> Cleaned:
     series = table[name]
     if series.dtype.kind == "f" and (alike := equal_as_numbers(variable.levels)):
         raise DataError(
             f"Column {name!r} holds numbers, which cannot tell the levels {listed(map(repr, alike))} apart. Give it "
             f"as text, or read the file with text={name!r} (--text)."
         )
-    censored = treatment(name, design.parsed, design.specification)
     return clean(name, series, "text" if variable.kind == "label" else "number", censored)
 
 

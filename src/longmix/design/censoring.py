@@ -54,9 +54,13 @@ class _Flags(NamedTuple):
 
 def treatment(name: str, formulas: tuple[Formula, ...], specification: Specification) -> str | None:
     """What becomes of a column's censored cells. None refuses them, as a covariate's cannot be modelled."""
-    if (said := specification.censored) in CENSORED_AS:
-        return str(said)
-    return None if any(name in formula.covariates for formula in formulas) else MODELLED
+    covariate = any(name in formula.covariates for formula in formulas)
+    return substitution(specification) or (None if covariate else MODELLED)
+
+
+def substitution(specification: Specification) -> str | None:
+    """What stands in for the censored cells of every column, if anything does."""
+    return str(said) if (said := specification.censored) in CENSORED_AS else None
 
 
 def with_flags(

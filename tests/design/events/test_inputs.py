@@ -7,8 +7,10 @@ import pytest
 from event_oracle import LINE, VALUE, cohort
 
 import longmix
+from longmix.design.build import build, subject_covariates
 from longmix.design.events.nodes import curve_knots
 from longmix.errors import DataError, FormulaError, LongmixWarning, ModelError
+from longmix.model.specification import Specification
 
 pytestmark = pytest.mark.filterwarnings("ignore::longmix.errors.LongmixWarning")
 DATA = cohort(4, n=80)
@@ -337,3 +339,30 @@ def test_surv_on_the_left_is_shown_its_place():
 
 def test_a_marker_with_no_association_may_have_any_covariate():
     assert joint(formula=[LINE, "x ~ t + flag + (1 | id)"]).converged
+
+
+def with_crp(crp, **options):
+    """Only the hazard reads it. Subject j has 5 + j, but for the first three, who have `crp`."""
+    place = pd.factorize(DATA.id)[0]
+    data = DATA.assign(crp=[crp if j < 3 else 5.0 + j for j in place])
+    said = Specification.of(LINE, event="Surv(exit, died) ~ crp", time="t", **options)
+    return data, said, np.count_nonzero(place < 3)
+
+
+def test_a_censored_covariate_of_the_hazard_fares_as_any_other():
+    data, said, cells = with_crp("<4", censored="limit")
+    dataset = build(said, data)
+    assert dataset.events.columns["crp"][:4].tolist() == [4, 4, 4, 8]
+    assert dataset.usage.censored == {"crp": cells}
+    assert subject_covariates(dataset.design, data, None)["crp"][:4].tolist() == [4, 4, 4, 8]
+    assert len(build(with_crp("<4", censored="missing")[1], data).events.exit) == len(EACH) - 3
+    measured, said, _ = with_crp(4.0)
+    with pytest.raises(DataError, match="'crp' has a censored value"):
+        subject_covariates(build(said, measured).design, data, None)
+
+
+def test_a_code_dropped_from_a_covariate_of_the_hazard_is_reported():
+    data, said, cells = with_crp(999.0, missing_codes="drop")
+    assert (
+        f"In crp, the code 999 was taken as missing, in {cells} of the rows." in build(said, data).usage.notes
+    )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from longmix.design.censoring import substitution
 from longmix.design.checks.missing_codes import without_codes
 from longmix.design.cleaned import Cleaned, Mask
 from longmix.design.columns import clean
@@ -23,6 +24,7 @@ from longmix.io.cells import label
 from longmix.io.frames import Table
 from longmix.io.places import in_rows
 from longmix.model.panel import owners
+from longmix.model.specification import Specification
 from longmix.numerics.arrays import Bools, Floats, Ints
 
 
@@ -92,12 +94,11 @@ class Cohort:
         ids: Ids,
         columns: dict[str, Cleaned],
         marker_uses: dict[str, set[Use]],
-        time: str | None,
-        missing_codes: str | None,
+        said: Specification,
     ) -> "Cohort":
         """`columns` are those of the markers' formulas, and `tables` the visits and any table of events."""
         visits, (table, extra) = Rows.of(ids), tables
-        time = _time(time, markers, columns, visits)
+        time = _time(said.time, markers, columns, visits)
         found = {
             name: visits.constant(name, columns[name], _CURVE.format(time=time))
             for name in curve_covariates(events, markers, time)
@@ -109,21 +110,23 @@ class Cohort:
                 "and its coefficients are constant."
             )
         if extra is None:
-            found |= _read(used_as.keys() - found, used_as, table, visits, missing_codes)
+            found |= _read(used_as.keys() - found, used_as, table, visits, said)
             return cls(visits, visits.subjects, visits.first, found, time)
         extra = Table(extra)
         inside = {name for name in used_as if name not in found and name not in extra and name in table}
-        found |= _read(inside, used_as, table, visits, missing_codes)
+        found |= _read(inside, used_as, table, visits, said)
         try:
             listing = Rows.of(read_ids(markers[0].subject, extra[markers[0].subject]))
             order = _matched(visits, listing)
-            outside = _read(used_as.keys() - found, used_as, extra, listing, missing_codes)
+            outside = _read(used_as.keys() - found, used_as, extra, listing, said)
             again = {
-                name: clean(name, extra[name], "text" if known.kind == "label" else "number", None)
+                name: clean(
+                    name, extra[name], "text" if known.kind == "label" else "number", substitution(said)
+                )
                 for name, known in found.items()
                 if name in extra
             }
-            again = _by_subject(again, marker_uses, listing, missing_codes)
+            again = _by_subject(again, marker_uses, listing, said.missing_codes)
             found = {name: _merged(name, own, again.get(name), order, listing) for name, own in found.items()}
         except LongmixError as error:
             raise DataError(f"Cannot use the table of events. {error}") from None
@@ -211,14 +214,16 @@ def event_uses(events: tuple[EventFormula, ...]) -> dict[str, set[Use]]:
 
 
 def _read(
-    names: set[str], used_as: dict[str, set[Use]], table: Table, rows: Rows, missing_codes: str | None
+    names: set[str], used_as: dict[str, set[Use]], table: Table, rows: Rows, said: Specification
 ) -> dict[str, Cleaned]:
     series = {name: table[name] for name in used_as if name in names}
-    columns = {name: clean(name, own, need(used_as[name], own), None) for name, own in series.items()}
+    columns = {
+        name: clean(name, own, need(used_as[name], own), substitution(said)) for name, own in series.items()
+    }
     for name, column in columns.items():
         if column.missing is not None and column.missing.all():
             raise DataError(f"Column {name!r} has no values, and the hazard needs it.")
-    return _by_subject(columns, used_as, rows, missing_codes)
+    return _by_subject(columns, used_as, rows, said.missing_codes)
 
 
 def _by_subject(

@@ -75,10 +75,17 @@ def with_follow_up(dataset: Dataset, cohort: Cohort, formulas: tuple[EventFormul
     lost = int(np.count_nonzero(cohort.incomplete))
     lacking = listed((name for name, own in cohort.columns.items() if own.missing is not None), word="or")
     notes = (
+        *(own.note for own in cohort.columns.values() if own.note and own.note not in dataset.usage.notes),
         *reading.notes,
         *[f"Left out {lost:,} subject{'s' * (lost > 1)} with no {lacking}."] * bool(lost),
     )
-    usage = replace(dataset.usage, unmeasured=len(chosen) - len(seen), notes=(*dataset.usage.notes, *notes))
+    usage = replace(
+        dataset.usage,
+        unmeasured=len(chosen) - len(seen),
+        censored=dataset.usage.censored
+        | {n: own.censored for n, own in cohort.columns.items() if own.censored},
+        notes=(*dataset.usage.notes, *notes),
+    )
     return replace(
         dataset,
         design=joint,
