@@ -2,6 +2,7 @@
 
 import centre_oracle as oracle
 import numpy as np
+import pandas as pd
 import pytest
 from building import build
 
@@ -89,3 +90,11 @@ def test_what_cannot_be_combined_with_centres_is_refused_by_name(data):
         longmix.fit("event ~ t + (1 + treated | site) + (1 | id)", data, family="binomial")
     with pytest.raises(LongmixError, match="no centres"):
         _ = longmix.fit("y ~ t + (1 | id)", data).centre_effects
+
+
+def test_categorical_centres_may_be_called_na_and_have_unused_levels(data):
+    names = ["NA", *(f"region {j}" for j in range(len(data)))]
+    regions = data.assign(site=pd.Categorical.from_codes(pd.factorize(data.site)[0], names))
+    dataset = build("y ~ t + (1 | id) + (1 | site)", regions)
+    assert (dataset.design.centre, dataset.usage.rows_used) == ("site", len(data))
+    assert dataset.centres.tolist() == names[:10]

@@ -12,7 +12,7 @@ from longmix.design.hierarchy import Hierarchy
 from longmix.design.numbering import numbered
 from longmix.design.subjects import Grouping, Ids, no_ids, read_ids, with_own_keys
 from longmix.errors import DataError, ModelError
-from longmix.io.cells import label, labels_of
+from longmix.io.cells import BLANKS, label, labels_of
 from longmix.io.frames import Table
 from longmix.io.places import in_rows
 from longmix.numerics.arrays import Ints
@@ -100,7 +100,9 @@ def identify(
         return ids, None
     if centre in optional and centre not in table:
         return ids, Centres(np.full(len(table), -1), np.empty(0, object))
-    centres = Centres(*_numbered(read_ids(centre, table[centre])))
+    column = table[centre]
+    stated = isinstance(column.dtype, pd.CategoricalDtype)  # so NA may be a region, as it may in a covariate
+    centres = Centres(*_numbered(read_ids(centre, column, BLANKS) if stated else read_ids(centre, column)))
     ids = centres.subject_ids(ids) if hierarchy.within else ids
     return ids, centres.filled(ids)
 
@@ -109,7 +111,12 @@ def outer_column(hierarchy: Hierarchy, table: Table) -> str | None:
     """Of two columns after bars, the centre is that with fewer values."""
     if hierarchy.centre is None or hierarchy.stated:
         return hierarchy.centre
-    return min(hierarchy.centre, hierarchy.subject, key=lambda name: len(factorize(name, table[name])[1]))
+    return min(hierarchy.centre, hierarchy.subject, key=lambda name: _count_values(name, table))
+
+
+def _count_values(name: str, table: Table) -> int:
+    """Without a categorical's unused levels."""
+    return int(np.count_nonzero(np.bincount(factorize(name, table[name])[0] + 1)[1:]))
 
 
 def _numbered(ids: Ids) -> tuple[Ints, np.ndarray]:

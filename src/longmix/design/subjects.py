@@ -42,7 +42,7 @@ class Grouping:
     subjects: np.ndarray
 
 
-def read_ids(name: str, series: pd.Series) -> Ids:
+def read_ids(name: str, series: pd.Series, blanks: Set[str] = _BLANKS) -> Ids:
     dtype = series.dtype
     if dtype.kind == "f":
         _require_all_digits(name, series.to_numpy())
@@ -52,7 +52,7 @@ def read_ids(name: str, series: pd.Series) -> Ids:
             return Ids(keys, None, None)
     codes, names = factorize(name, series)
     if not _are_tidy(names) and any(isinstance(cell, str | Spelled) for cell in names):
-        labels = _tidied(name, codes, names)
+        labels = _tidied(name, codes, names, blanks)
         codes, names = labels.codes, list(labels.levels)
     missing = codes < 0
     return Ids(codes, np.fromiter(names, object, len(names)), missing if missing.any() else None)
@@ -103,10 +103,10 @@ def _lost_digits(name: str, rows: Ints) -> DataError:
     )
 
 
-def _tidied(name: str, codes: Ints, cells: list) -> Labels:
+def _tidied(name: str, codes: Ints, cells: list, blanks: Set[str]) -> Labels:
     """Without stray spaces, marks for missing, two spellings of one id, or rows of totals."""
     texts = tuple(map(label, cells))
-    labels = Labels(codes, texts).recoded(tuple(text for text in dict.fromkeys(texts) if text not in _BLANKS))
+    labels = Labels(codes, texts).recoded(tuple(text for text in dict.fromkeys(texts) if text not in blanks))
     require_one_spelling(name, labels, lambda text: text.casefold().removesuffix(".0"))
     if len(rows := _rows_with(labels, set(filter(_ROUNDED.fullmatch, labels.levels)))):
         raise _lost_digits(name, rows)
