@@ -195,3 +195,27 @@ def test_a_century_in_doubt_is_asked_for(read_text):
 def test_a_zone_of_whole_hours(read_text, day):
     cells = [f"{day.format(14)} 08:00:00+00", f"{day.format(15)} 22:00:00.0+02"]
     assert read_text(dated(cells), **IN_DAYS).days.tolist() == [0, 1.5]
+
+
+@pytest.mark.parametrize("mark", ["<", "BLQ", "yes"])
+def test_a_flag_stays_with_its_own_test(tmp_path, mark):
+    rows = ["0,crp,5,!", "0,bun,21,", "6,crp,9,", "6,bun,2,!", "12,crp,7,", "12,bun,30,"]
+    file, options = (
+        tmp_path / "labs.csv",
+        {"test": "test", "value": "result", "subject": "id", "visit": "month"},
+    )
+
+    def flagged(rows, **more):
+        file.write_text(
+            "id,month,test,result,flag\n" + "".join(f"1,{row}\n" for row in rows).replace("!", mark)
+        )
+        table = longmix.read(file, **options, **more)
+        assert "flag" not in table
+        return [table.month[table[f"{test}_flag"] == mark].tolist() for test in ("crp", "bun")]
+
+    assert flagged(rows) == [[0], [6]]
+    again = [*rows, "0,crp,6,"]
+    assert flagged(again, duplicates="first") == [[0], [6]]
+    assert flagged(again, duplicates="last") == [[], [6]]
+    with pytest.raises(DataError, match="different flags in 'flag' for one visit, in rows 1 and 7"):
+        flagged(again, duplicates="mean")

@@ -15,18 +15,13 @@ from longmix.design.evaluator import Evaluator
 from longmix.design.expression import Call, Column, Expression
 from longmix.design.formula import Formula
 from longmix.errors import DataError, ModelError, listed, suggestion
-from longmix.io.cells import LOGICAL, MISSING_NUMBER, label
+from longmix.io.cells import LOGICAL, SIDES, label
 from longmix.io.frames import Table
 from longmix.io.places import in_rows
 from longmix.model.families import FAMILIES
 from longmix.model.specification import CENSORED_AS, MODELLED, Specification
 from longmix.numerics.arrays import Floats
 
-_SIDES = {
-    **dict.fromkeys(("<", "<=", "\u2264", "below", "left", "blq", "bql", "lloq", "<lloq", "<lod"), -1.0),
-    **dict.fromkeys((">", ">=", "\u2265", "above", "right", "alq", "uloq", ">uloq"), 1.0),
-    **dict.fromkeys((*MISSING_NUMBER, "=", "none", "exact"), 0.0),
-}
 _MONOTONE = (
     "I",
     "as.numeric",
@@ -143,7 +138,7 @@ def _flag_columns(
             )
         side, _, column = text.partition(":")
         sided = side in ("below", "above") and text not in table
-        found[name] = flags = _Flags(column.strip(), _SIDES[side]) if sided else _Flags(text)
+        found[name] = flags = _Flags(column.strip(), SIDES[side]) if sided else _Flags(text)
         if name in table and flags.column not in table:
             near = suggestion(flags.column, [*choices * (flags.column == said), *table.names])
             raise ModelError(
@@ -185,4 +180,4 @@ def _side(cell: str, flags: _Flags) -> float:
     code = float(LOGICAL.get(cell, {"0": 0, "1": 1, "-1": -1, "no": 0, "yes": 1}.get(cell, np.nan)))
     if code == 0:
         return 0.0
-    return _SIDES.get(cell, np.nan if flags.side is None else code * flags.side)
+    return SIDES.get(cell, np.nan if flags.side is None else code * flags.side)

@@ -21,6 +21,12 @@ SUMMARIES = frozenset(
     for word in ("total", "totals", "subtotal", "grand total", "sum", "mean", "average", "median")
     for spelling in (str.lower, str.upper, str.title, str.capitalize, lambda word: f"{word.capitalize()}:")
 )
+# What a column of flags may say of a value beside it: below its limit, above, or measured. In lower case.
+SIDES = {
+    **dict.fromkeys(("<", "<=", "\u2264", "below", "left", "blq", "bql", "lloq", "<lloq", "<lod"), -1.0),
+    **dict.fromkeys((">", ">=", "\u2265", "above", "right", "alq", "uloq", ">uloq"), 1.0),
+    **dict.fromkeys((*MISSING_NUMBER, "=", "none", "exact"), 0.0),
+}
 LOGICAL = {"true": 1.0, "false": 0.0}
 
 NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"

@@ -7,7 +7,7 @@ import pandas as pd
 
 from longmix.errors import DataError, listed
 from longmix.io import limits
-from longmix.io.cells import label
+from longmix.io.cells import SIDES, label
 from longmix.io.frames import Table
 from longmix.io.numbers import as_values
 from longmix.io.options import Options, option
@@ -20,7 +20,7 @@ _VISIT = r"[_. ]*(?P<before>[^\W\d_]*)[_. ]*(?P<time>(?:(?<=[_ ])-)?\d+(?:[.,]\d
 
 
 def from_tests(frame: pd.DataFrame, options: Options) -> pd.DataFrame:
-    """A column for each test. Other columns are kept if they never differ within a visit."""
+    """A column for each test, and for its flags. Other columns are kept if they never differ within a visit."""
     table, test, value = Table(frame), str(options.test), str(options.value)
     keys = [str(options.subject), str(options.visit or options.date)]
     for name in (*keys, test):
@@ -34,14 +34,22 @@ def from_tests(frame: pd.DataFrame, options: Options) -> pd.DataFrame:
     groups = frame.groupby(keys, sort=False, observed=True)
     limits.require_shape(groups.ngroups, frame[test].nunique())
     others = [name for name in frame.columns.drop([*keys, test, value]) if table.names.count(name) == 1]
+    flags = [
+        name for name in others if _are_flags(frame[name]) and groups[name].nunique(dropna=False).max() > 1
+    ]
+    others = [name for name in others if name not in flags]
     visits = groups[[name for name in others if groups[name].nunique().max() <= 1]].first().reset_index()
     if options.date and options.visit:  # the tests of one visit may be spread over days
         visits[options.date] = groups[options.date].min().array
-    visit_of_row, results = groups.ngroup(), {}
+    visit_of_row, results, beside = groups.ngroup(), {}, []
     for name, rows in frame[value].groupby(frame[test], sort=False, observed=True):
-        results[label(name)] = _one_per_visit(label(name), _retyped(rows), visit_of_row, options.duplicates)
-    _require_new(list(results), visits)
-    return pd.concat([visits, pd.DataFrame(results, index=visits.index)], axis=1)
+        results_of = _retyped(rows)
+        results[label(name)] = _one_per_visit(label(name), results_of, visit_of_row, options.duplicates)
+        for flag in flags:
+            own = frame[flag][results_of.dropna().index]
+            beside.append((f"{label(name)}_{flag}", _flag_per_visit(own, visit_of_row, options.duplicates)))
+    _require_new([*results, *(name for name, _ in beside)], visits)
+    return pd.concat([visits, pd.DataFrame(results | dict(beside), index=visits.index)], axis=1)
 
 
 def from_wide(frame: pd.DataFrame, options: Options) -> tuple[pd.DataFrame, list[str]]:
@@ -104,6 +112,28 @@ def _one_per_visit(name: str, results: pd.Series, visit_of_row: pd.Series, keep:
             f"Correct them, or choose with {option('duplicates')}: first, last, or the mean of numbers."
         )
     return groups.agg(keep if len(conflicts) else "first")
+
+
+def _are_flags(column: pd.Series) -> bool:
+    """Of results beyond a limit. A blank among them is a measured value, so no other test's flag may fill it."""
+    distinct = column.dropna().unique()
+    cells = {label(cell).casefold() for cell in distinct[: len(SIDES)].tolist()}
+    return (cells <= SIDES.keys() and any(map(SIDES.get, cells))) or cells in ({"1"}, {"true"}, {"yes"})
+
+
+def _flag_per_visit(flags: pd.Series, visit_of_row: pd.Series, keep: str | None) -> pd.Series:
+    """That of the result which is kept."""
+    visit = visit_of_row[flags.index]
+    if (
+        keep not in ("first", "last")
+        and (mixed := flags.groupby(visit).transform("nunique", dropna=False) > 1).any()
+    ):
+        raise DataError(
+            f"One test has different flags in {flags.name!r} for one visit, in {in_rows(flags.index[mixed].to_numpy())}. "
+            f"Correct them, or choose with {option('duplicates')}: first or last."
+        )
+    kept = ~visit.duplicated(keep="last" if keep == "last" else "first")
+    return flags[kept].set_axis(visit[kept].to_numpy())
 
 
 def _visit_columns(start: str, names: list[str]) -> dict[float, str]:
