@@ -71,3 +71,13 @@ def test_mistakes(run, capsys, line, cause):
         run(line)
     assert cause in capsys.readouterr().err
     assert {file: file.read_bytes() for file in Path().iterdir()} == before
+
+
+def test_running_out_of_memory_is_no_traceback(run, capsys, monkeypatch):
+    def exhausted(*_):
+        raise MemoryError
+
+    monkeypatch.setattr("longmix.design.matrix.Matrix.build", exhausted)
+    with pytest.raises(SystemExit, match="2"):
+        run("fit visits.csv FORMULA")
+    assert "Out of memory" in capsys.readouterr().err

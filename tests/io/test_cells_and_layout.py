@@ -198,3 +198,12 @@ def test_group_names_above_the_header_and_error_cells(tmp_path, above):
     (tmp_path / "a.csv").write_text(f"{above}\nid,t,egfr,bun\n1,0,50,#VALUE!\n1,1,#NULL!,20\n")
     table = longmix.read(tmp_path / "a.csv")
     assert table.sum().to_dict() == {"id": 2, "t": 1, "egfr": 50, "bun": 20}
+
+
+def test_parquet_is_judged_by_its_unpacked_size(tmp_path, monkeypatch):
+    file = tmp_path / "notes.parquet"
+    pd.DataFrame({"note": [f"{j}{'x' * 1000}" for j in range(100)]}).to_parquet(file)
+    monkeypatch.setattr(limits, "BYTES", 50_000)
+    assert file.stat().st_size < limits.BYTES
+    with pytest.raises(DataError, match="more than 50,000 bytes"):
+        longmix.read(file)

@@ -76,6 +76,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         except (LongmixError, CycloptsError) as error:
             print("longmix:", *map(printable, str(error).split("\n")), file=sys.stderr)
             sys.exit(2)
+        except MemoryError:
+            print("longmix: Out of memory. Use fewer rows or terms, or a larger machine.", file=sys.stderr)
+            sys.exit(2)
 
 
 def _run(words: Sequence[str]) -> None:

@@ -131,6 +131,7 @@ def dummy(f: Value, levelsToKeep: object = None, *, levels: object = None) -> Le
     value, learned = factor(f, levels)
     groups = as_labels(value)
     kept = groups.levels[1:] if levelsToKeep is None else items(levelsToKeep, "levelsToKeep")
+    limits.require_within(len(kept), limits.FIXED_COLUMNS, "columns for one outcome")
     places = [_position(level, groups.levels) for level in kept]
     if not places:
         raise FormulaError("It has no level to keep.")

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from longmix.design import limits
 from longmix.design.cleaned import Cleaned
 from longmix.design.expression import Expression
 from longmix.design.factors import as_labels
@@ -183,8 +182,6 @@ def _subjects(dataset: Dataset, subjects: Ints) -> str:
 def _require_informed(dataset: Dataset, own: VisitCovariance) -> None:
     panel, formula, size = dataset.panel, dataset.design.parsed[own.outcome], len(own.visits)
     term = formula.right.serial[0]
-    advice = f"For many or irregular times, use sp_exp(time | {formula.subject})."
-    limits.require_within(size, limits.VISITS, f"visits in {term.call.label}", advice)
     assert panel.visit is not None
     for g, group in enumerate(own.groups or [""]):
         rows = panel.observed[own.outcome] & (panel.group == g if own.groups else True)

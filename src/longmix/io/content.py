@@ -88,9 +88,9 @@ class Content:
 def _bytes(path: Path) -> pa.Buffer:
     if path.suffix.lower() == ".gz":
         with gzip.open(path) as packed:
-            data = b"".join(islice(iter(lambda: packed.read(1 << 24), b""), (limits.BYTES >> 24) + 1))
-        limits.require_within(len(data), limits.BYTES, "bytes")
-        return pa.py_buffer(data)
+            parts = list(islice(iter(lambda: packed.read(1 << 24), b""), (limits.BYTES >> 24) + 1))
+        limits.require_within(sum(map(len, parts)), limits.BYTES, "bytes")  # joining them doubles the memory
+        return pa.py_buffer(b"".join(parts))
     with open(path, "rb") as file:
         buffer = pa.allocate_buffer(path.stat().st_size)
         buffer, rest = buffer[: file.readinto(buffer)], file.read()  # a pipe states no size

@@ -38,10 +38,14 @@ def read_parquet(path: Path, options: Options) -> Sheet:
         try:
             file = ParquetFile(stream, pre_buffer=False)
             limits.require_shape(file.metadata.num_rows, file.metadata.num_columns)
+            groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
+            limits.require_within(sum(group.total_byte_size for group in groups), limits.BYTES, "bytes")
             table = file.read(use_threads=False)
             table.validate(full=True)
             sheet = _sheet(table.column_names, [_from_arrow(column) for column in table.columns], {})
             return _with_categories(sheet, table.schema, options)
+        except MemoryError:  # Arrow's own is no sign of damage
+            raise
         except (pa.ArrowException, OSError, ValueError) as error:
             raise DataError(
                 f"It is not a Parquet file, or is damaged ({str(error).splitlines()[0]})."

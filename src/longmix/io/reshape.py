@@ -129,8 +129,9 @@ def _flag_per_visit(flags: pd.Series, visit_of_row: pd.Series, keep: str | None)
         and (mixed := flags.groupby(visit).transform("nunique", dropna=False) > 1).any()
     ):
         raise DataError(
-            f"One test has different flags in {flags.name!r} for one visit, in {in_rows(flags.index[mixed].to_numpy())}. "
-            f"Correct them, or choose with {option('duplicates')}: first or last."
+            f"One test has different flags in {flags.name!r} for one visit, in "
+            f"{in_rows(flags.index[mixed].to_numpy())}. Correct them, or choose with {option('duplicates')}: first "
+            "or last."
         )
     kept = ~visit.duplicated(keep="last" if keep == "last" else "first")
     return flags[kept].set_axis(visit[kept].to_numpy())
