@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
@@ -14,12 +15,14 @@ from cyclopts import Group, Parameter
 
 from longmix.cli.options import given
 from longmix.cli.questions import pairs
-from longmix.errors import LongmixError, require_choice
+from longmix.cli.source import AS_IT_IS
+from longmix.errors import LongmixError, listed, require_choice
 from longmix.io.paths import as_path
 
 TYPED: ContextVar[Sequence[str]] = ContextVar("typed", default=())
 # These change no number, and their values name the user's folders and machines.
 _PRIVATE = ("--report", "--save", "--checkpoint", "--scheduler", "--table", "--table-title", "--digits")
+_SPLIT = ("--data=", "--events=", "--where=")  # their values get stand-ins
 
 
 @Parameter(name="*", group=Group("The report", sort_key=51), show_default=False)
@@ -115,11 +118,7 @@ def _command(inputs: Sequence[Path | str]) -> Any:
 
     files = [Path(name) for name in inputs if Path(name).suffix and os.path.isfile(os.path.expanduser(name))]
     names = {file: ("plan" if file.suffix == ".toml" else "data") + _ending(file) for file in files}
-    words = [
-        part
-        for word in _public(TYPED.get())
-        for part in (word.split("=", 1) if word.startswith("--events=") else [word])
-    ]
+    words = list(_public(TYPED.get()))
     names |= {
         Path(name): "events" + _ending(Path(name)) for option, name in pairwise(words) if option == "--events"
     }
@@ -130,12 +129,25 @@ def _command(inputs: Sequence[Path | str]) -> Any:
 
 
 def _public(words: Sequence[str]) -> Iterator[str]:
-    rest = iter(words)
+    rest = (part for word in words for part in (word.split("=", 1) if word.startswith(_SPLIT) else [word]))
     for word in rest:
         if word in _PRIVATE:
             next(rest, None)
+        elif word == "--where":
+            yield from (word, _without_ids(next(rest), words))
         elif word.partition("=")[0] not in _PRIVATE:
             yield word
+
+
+def _without_ids(test: str, words: Sequence[str]) -> str:
+    """A test of the subject's column names patients. With a saved model, that column could be any."""
+    from longmix.design.where import Where
+
+    formulas, columns = [word for word in words if "~" in word and "|" in word], Where(test).columns
+    after_bars = " ".join(re.findall(r"\|([^+]*)", "+".join(formulas)))
+    if formulas and not any(AS_IT_IS.may_be_id(name) or name in after_bars for name in columns):
+        return test
+    return f"a test of {listed(columns)}, which is withheld"
 
 
 def _ending(file: Path) -> str:
