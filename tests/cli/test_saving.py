@@ -7,6 +7,7 @@ from saved_cases import IDS, cohort, newcomer, quietly
 
 import longmix
 from longmix.cli import main
+from longmix.cli.reporting import TYPED, _command
 
 FORMULA = "y ~ t * arm + (1 + t | id)"
 
@@ -61,6 +62,9 @@ def test_a_saved_posterior(run):
         ("slopes model.longmix --time t --data past.csv", "not the data"),
         ("slopes model.longmix --time t --data visits.csv --out visits.csv", "over the input"),
         ("slopes visits.csv FORMULA --time t --data visits.csv", "only to a saved model"),
+        ("plot model.longmix --missing-codes drop --out p.png", "--missing-codes does not apply"),
+        ("slopes model.longmix --time t --missing-codes drop", "--missing-codes does not apply"),
+        ("subgroups model.longmix --subgroup arm --missing-codes drop", "--missing-codes does not apply"),
         ("slopes absent.longmix --time t", "no file"),
     ],
 )
@@ -81,3 +85,23 @@ def test_running_out_of_memory_is_no_traceback(run, capsys, monkeypatch):
     with pytest.raises(SystemExit, match="2"):
         run("fit visits.csv FORMULA")
     assert "Out of memory" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("typed", "shown"),
+    [
+        (
+            ["y ~ t + (1 | child)", "--where", "child != 'P17' & t > 0"],
+            "'a test of child and t, which is withheld'",
+        ),
+        (["y ~ t + (1 | child)", "--where=MRN != 'P17'"], "--where 'a test of MRN, which is withheld'"),
+        (["y ~ (1 | child) + week", "--where", "week > 0"], "--where 'week > 0'"),
+        (["--where", "child != 'P17'"], "'a test of child, which is withheld'"),
+        (["--data=P17.csv"], "--data data.csv"),
+    ],
+)
+def test_the_command_in_a_report_names_no_patient(run, typed, shown):
+    Path("P17.csv").touch()
+    TYPED.set(["validate", *typed])
+    line = _command(["P17.csv"]).line
+    assert shown in line and "P17" not in line

@@ -109,7 +109,7 @@ def predict(
         refuse("without --crossing", start=start, end=end, times=times)
         options |= {"level": level, "interval": interval or "true"}
         options |= {"quantiles": numbers("--quantiles", quantiles), "trials": trials}
-    result, options["history"] = result_from(file, formula, data, history, model, likelihood, source)
+    result, options["history"] = result_from(file, formula, data, history, model, likelihood, source, rows)
     if rows is None:
         table = result.crossing(**options, **_window(result.estimate.design, crossing, start, end, times))
     else:

@@ -26,10 +26,14 @@ def result_from(
     model: ModelOptions,
     likelihood: LikelihoodOptions,
     source: Source,
+    rows: Path | None = None,
 ) -> tuple["Result", "pd.DataFrame | None"]:
-    """The model to ask, and the table of any history."""
-    if data is None and history is None and not formula and _is_saved(file):
-        refuse("to a saved model without --data or --history", **source.given())
+    """The model to ask, and the table of any history. `rows` are those to predict at."""
+    if history is None and not formula and _is_saved(file):
+        if data is None:
+            refuse("to a saved model without --data or --history", **source.given())
+        if rows is None:
+            refuse("to a saved model, only to a new table", missing_codes=model.missing_codes)
     result = _result(file, formula, data, model, likelihood, source)
     return result, None if history is None else source.read_as(
         history, result.estimate.design.parsed[0].hierarchy

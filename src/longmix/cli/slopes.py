@@ -146,8 +146,6 @@ def slopes(
     result, visits = result_from(file, formula, data, history, model.timed(time), likelihood, reading)
     if visits is not None:
         options |= {"history": visits, "missing_codes": model.missing_codes}
-    elif not formula:
-        refuse("to a saved model without --history", missing_codes=model.missing_codes)
     output.write(marked(answer := getattr(result, question)(**options), result.estimate))
     publishing.write(result, question, answer, **options | {"by": options.get("by") or False})
     exit_unless_converged(result.estimate)

@@ -110,8 +110,6 @@ def trial_from(
 ) -> "Fit":
     from longmix.api.fit import Fit
 
-    if not formula:
-        refuse("to a saved model", missing_codes=model.missing_codes)
     result, _ = result_from(file, formula, data, None, model, likelihood, as_read(source))
     if not isinstance(result, Fit):
         raise ModelError("This needs a fit by likelihood, and that is a posterior. Use longmix fit --save.")

@@ -15,7 +15,6 @@ from longmix.cli.options import (
     LikelihoodOptions,
     ModelOptions,
     given,
-    refuse,
 )
 from longmix.cli.questions import number_or_list, numbers, result_from
 from longmix.cli.reporting import NO_REPORT, Reporting
@@ -94,8 +93,6 @@ def validate(
     from longmix.io.write import json_text
 
     reporting.check(*filter(None, (file, data)))
-    if not formula:
-        refuse("to a saved model", missing_codes=model.missing_codes)
     result, _ = result_from(file, formula, data, None, model.timed(validation.time), likelihood, source)
     found = result.validate(seed=seed, **validation.keywords(), **run.keywords())
     tables = {"scores": found, "by_horizon": found.by_horizon, "calibration": found.calibration}
