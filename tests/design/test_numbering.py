@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from longmix.design.distinct import factorize
 from longmix.design.numbering import in_groups, numbered
 
 
@@ -29,3 +30,15 @@ def test_keys_that_are_their_own_numbers_up_to_the_last_row(last):
     codes, firsts = numbered(keys)
     assert np.array_equal(codes, pd.factorize(keys)[0])
     assert np.array_equal(firsts, np.unique(codes, return_index=True)[1])
+
+
+@pytest.mark.parametrize(
+    "form", ["{:03d}", "P{:07d}", "{:03d}-SITE-A", "{0:03d}-STUDY-{1:06d}", "STUDY-01-SITE-{:04d}"]
+)
+@pytest.mark.parametrize("last", [[], [None], ["é00"], ["P1", "P00000000000"], [7]])
+def test_objects_of_one_width_are_numbered_as_any_others(form, last):
+    rng = np.random.default_rng(0)
+    cells = [*map(form.format, rng.integers(0, 300, 9000), rng.integers(0, 3, 9000)), *last]
+    codes, distinct = factorize("id", pd.Series(cells, dtype=object))
+    assert distinct == [cell for cell in dict.fromkeys(cells) if cell is not None]
+    assert [[*distinct, None][code] for code in codes.tolist()] == cells

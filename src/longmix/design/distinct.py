@@ -60,8 +60,34 @@ def _of_objects(cells: np.ndarray) -> tuple[Ints, list]:
             objects, places = numbered(addresses)
             codes, distinct = pd.factorize(cells[places])
             return objects if len(distinct) == len(places) else codes[objects], distinct.tolist()
+        if len(cells) >= 4 * _MANY and (keys := _keys_of_one_width(cells)) is not None:
+            codes, places = numbered(keys)
+            return codes, cells[places].tolist()
     codes, distinct = pd.factorize(cells)
     return codes, distinct.tolist()
+
+
+def _keys_of_one_width(cells: np.ndarray) -> np.ndarray | None:
+    """A whole number for each cell, if all are short text of one length, as ids mostly are. It halves the hashing."""
+    try:
+        width, *others = set(map(len, cells[:_HEAD]))
+        if others or not 0 < width <= 16:
+            return None
+        data = "\0".join(cells.tolist()).encode("ascii") + bytes(8)
+    except (TypeError, UnicodeError):
+        return None
+    rows, each = len(cells), np.frombuffer(data, np.uint8)
+    if (
+        len(data) != rows * (width + 1) + 7
+        or np.count_nonzero(each) != rows * width
+        or each[width :: width + 1].any()
+    ):
+        return None
+    words = [
+        np.ndarray(rows, "<u8", data, start, width + 1) & np.uint64(256 ** min(width - start, 8) - 1)
+        for start in range(0, width, 8)
+    ]
+    return reduce(lambda first, second: numbered(first)[0] * rows + numbered(second)[0], words)
 
 
 def _of_text(text: pa.ChunkedArray) -> tuple[Ints, list]:
