@@ -214,6 +214,7 @@ def test_a_flag_stays_with_its_own_test(tmp_path, mark):
         return [table.month[table[f"{test}_flag"] == mark].tolist() for test in ("crp", "bun")]
 
     assert flagged(rows) == [[0], [6]]
+    assert flagged([*rows, "18,crp,,!", "12,bun,,!"]) == [[0, 18], [6]]
     again = [*rows, "0,crp,6,"]
     assert flagged(again, duplicates="first") == [[0], [6]]
     assert flagged(again, duplicates="last") == [[], [6]]

@@ -43,11 +43,11 @@ def from_tests(frame: pd.DataFrame, options: Options) -> pd.DataFrame:
         visits[options.date] = groups[options.date].min().array
     visit_of_row, results, beside = groups.ngroup(), {}, []
     for name, rows in frame[value].groupby(frame[test], sort=False, observed=True):
-        results_of = _retyped(rows)
-        results[label(name)] = _one_per_visit(label(name), results_of, visit_of_row, options.duplicates)
+        rows = _retyped(rows)
+        results[label(name)] = _one_per_visit(label(name), rows, visit_of_row, options.duplicates)
         for flag in flags:
-            own = frame[flag][results_of.dropna().index]
-            beside.append((f"{label(name)}_{flag}", _flag_per_visit(own, visit_of_row, options.duplicates)))
+            own = _flag_per_visit(frame[flag], rows, visit_of_row, options.duplicates)
+            beside.append((f"{label(name)}_{flag}", own))
     _require_new([*results, *(name for name, _ in beside)], visits)
     return pd.concat([visits, pd.DataFrame(results | dict(beside), index=visits.index)], axis=1)
 
@@ -121,9 +121,13 @@ def _are_flags(column: pd.Series) -> bool:
     return (cells <= SIDES.keys() and any(map(SIDES.get, cells))) or cells in ({"1"}, {"true"}, {"yes"})
 
 
-def _flag_per_visit(flags: pd.Series, visit_of_row: pd.Series, keep: str | None) -> pd.Series:
-    """That of the result which is kept."""
-    visit = visit_of_row[flags.index]
+def _flag_per_visit(
+    flags: pd.Series, results: pd.Series, visit_of_row: pd.Series, keep: str | None
+) -> pd.Series:
+    """That of the result which is kept. One beside no result stays too, so that a model can ask for the limit."""
+    visit, stated = visit_of_row[results.index], results.notna()
+    visit = visit[stated | ~stated.groupby(visit).transform("any")]
+    flags = flags[visit.index]
     if (
         keep not in ("first", "last")
         and (mixed := flags.groupby(visit).transform("nunique", dropna=False) > 1).any()
