@@ -95,3 +95,52 @@ def test_a_report_describes_a_model_with_no_random_term(data, tmp_path):
     assert "<var>G</var>" not in page
     with pytest.raises(ModelError, match="needs random effects"):
         fit.plot("effects")
+
+
+def chi_square_interval(values):
+    df = values.count() - 1
+    return values.var() * df / stats.chi2.ppf([0.975, 0.025], df)
+
+
+def test_a_variance_of_a_small_group_has_the_interval_of_its_own_subjects(data, tmp_path):
+    few = data["id"].isin(data["id"].unique()[:12])
+    data = data.assign(size=np.where(few, "few", "many"))
+    fit = longmix.fit("change ~ size * visit + us(visit | size / id)", data)
+    expected = [chi_square_interval(own) for _, own in data.groupby(["size", "week"])["change"]]
+    fit.save(tmp_path / "model.longmix")
+    for own in (fit, longmix.load(tmp_path / "model.longmix")):
+        found = own.variances.query("kind == 'variance'")[["lower", "upper"]]
+        np.testing.assert_allclose(found, expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("together", "options", "alone"),
+    [
+        ("change ~ size + (1 | gr(id, by = size))", {"sigma": "~ size"}, "change ~ 1 + (1 | id)"),
+        ("change ~ size + ar1(visit | size / id)", {}, "change ~ 1 + ar1(visit | id)"),
+        ("change ~ size + sp_exp(week | size / id)", {}, "change ~ 1 + sp_exp(week | id)"),
+        (
+            "rare, week ~ 1 + (1 | id)",
+            {"structure": "independent", "correlated_residuals": False},
+            "rare ~ 1 + (1 | id)",
+        ),
+    ],
+)
+def test_subjects_who_say_nothing_of_a_variance_leave_its_interval_alone(data, together, options, alone):
+    few = data["id"].isin(data["id"].unique()[:12])
+    data = data.assign(size=np.where(few, "few", "many"), rare=data["change"].where(few))
+    found, expected = (
+        own.variances.loc[0, ["estimate", "lower", "upper"]].to_numpy(float)
+        for own in (longmix.fit(together, data, **options), longmix.fit(alone, data[few]))
+    )
+    np.testing.assert_allclose(found, expected, rtol=1e-4)
+
+
+def test_the_variance_of_a_visit_that_few_attend_has_a_wide_interval():
+    """The first visit says next to nothing of the second, whose 15 values then stand alone."""
+    first, second = np.random.default_rng(0).normal(size=(2, 200))
+    slope, intercept = np.polyfit(first[:15], second[:15], 1)
+    late = pd.DataFrame({"id": range(15), "visit": "2", "y": (second - intercept - slope * first)[:15]})
+    data = pd.concat([pd.DataFrame({"id": range(200), "visit": "1", "y": first}), late])
+    found = longmix.fit("y ~ visit + us(visit | id)", data).variances.loc[1, ["lower", "upper"]]
+    np.testing.assert_allclose(found.to_numpy(float), chi_square_interval(late["y"]), rtol=1e-4)

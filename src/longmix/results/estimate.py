@@ -21,6 +21,7 @@ from longmix.results import fingerprint
 from longmix.results.aliasing import Aliasing
 from longmix.results.assumptions.verdicts import Check, SelfTest
 from longmix.results.confidence import Confidence
+from longmix.results.informants import informants
 from longmix.results.population.averages import Averages
 from longmix.results.population.margins import Margins
 
@@ -162,6 +163,11 @@ class Problem:
     def averages(self) -> Averages:
         saved = self.instead
         return saved.averages if saved else Averages.of(self.data)
+
+    @cached_property
+    def informants(self) -> dict[str, int]:
+        saved = self.instead
+        return saved.averages.subjects if saved else informants(self.data)
 
     @property
     def instead(self) -> StandIn | None:

@@ -1,7 +1,6 @@
 """Every variance, covariance, correlation, loading and dispersion of a model, as a table."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from longmix.design.effects import of_centre
 from longmix.model.blocks import Block, Interval, Quantity
 from longmix.model.parameters import Parameters
 from longmix.numerics.arrays import Floats
+from longmix.results import informants
 from longmix.results.estimate import Problem
 
 _STEP = 1e-6  # of a standard error
@@ -108,20 +108,29 @@ def _estimates(block: Block, value: Floats, errors: Floats, problem: Problem) ->
             "no error: the fit holds it fixed": se == 0,
         }
         note = quantity.uninformed or next((reason for reason, holds in reasons.items() if holds), "")
-        interval = _INTERVALS[quantity.interval]
-        if quantity.interval == "variance" and _row(block, quantity, problem).level == "centre":
-            interval = partial(_variance_interval, units=problem.usage.centres)
-        limits = [np.nan] * 2 if note or np.isnan(se) else interval(own, se, problem)
+        if note or np.isnan(se):
+            limits = np.full(2, np.nan)
+        elif quantity.interval == "variance":
+            limits = _variance_interval(own, se, problem, _units(block, quantity, problem))
+        else:
+            limits = _INTERVALS[quantity.interval](own, se, problem)
         rows.append((own, np.nan if note else se, *limits, note))
     return rows
 
 
-def _variance_interval(value: float, se: float, problem: Problem, units: int = 0) -> Floats:
+def _units(block: Block, quantity: Quantity, problem: Problem) -> int:
+    """The centres, or the subjects, from whom a variance is estimated."""
+    if _row(block, quantity, problem).level == "centre":
+        return problem.usage.centres
+    return problem.informants.get(informants.key(block.name, quantity.members[0]), problem.usage.subjects)
+
+
+def _variance_interval(value: float, se: float, problem: Problem, units: int) -> Floats:
     """The estimate is a mean square less a noise term, so a shifted chi-square describes it.
 
     That is Satterthwaite's interval for a well-determined variance, and stays finite for one near zero.
     """
-    df = max((units or problem.usage.subjects) - 1, 2 * (value / se) ** 2)
+    df = max(units - 1, 2 * (value / se) ** 2)
     ratios = df / special.chdtri(df, problem.confidence.ends)
     return np.maximum(value + se * np.sqrt(df / 2) * (ratios - 1), 0.0)
 
@@ -134,7 +143,6 @@ def _dispersion_interval(value: float, se: float, problem: Problem) -> Floats:
 
 _INTERVALS: dict[Interval, Callable[[float, float, Problem], Floats]] = {
     "symmetric": lambda value, se, of: value + of.confidence.sides * se,
-    "variance": _variance_interval,
     "correlation": lambda value, se, of: np.tanh(
         np.arctanh(value) + of.confidence.sides * se / (1 - value**2)
     ),
