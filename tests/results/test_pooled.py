@@ -89,3 +89,13 @@ def test_further_parameters(kind):
     pooled, expected = longmix.pool(each), rubin([getattr(own, kind) for own in each]).drop(columns="p")
     np.testing.assert_allclose(getattr(pooled, kind)[expected.columns], expected, rtol=1e-6)
     assert "Rubin" in str(pooled.table(kind))
+
+
+@pytest.mark.parametrize("weights", ["subjects", "rows", "equal"])
+@pytest.mark.parametrize("term", ["age", "I(age + years)"])
+def test_pooled_means_average_over_the_covariates_of_every_table(weights, term):
+    shifted = [own.assign(age=own["age"] + 5 * j) for j, own in enumerate(tables())]
+    fits = [longmix.fit(f"egfr ~ years + {term} + (1 | id)", own) for own in shifted]
+    pooled, age = longmix.pool(fits), np.mean([own["age"].mean() for own in shifted])
+    expected = pooled.coefficients["estimate"] @ [1, 2, age + 2 * (term != "age")]
+    assert pooled.means("years", [2], weights=weights)["estimate"][0] == pytest.approx(expected)

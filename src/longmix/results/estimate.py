@@ -223,6 +223,11 @@ class Estimate(Problem, ABC):
         """With the specification's, the keywords that give this estimate again."""
 
     @property
+    def fits(self) -> tuple[Self, ...]:
+        """Itself; or, if it is pooled, the fit to each imputed table."""
+        return (self,)
+
+    @property
     def seeds(self) -> tuple[int, ...]:
         """Of any random numbers behind it."""
         return ()

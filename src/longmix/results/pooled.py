@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
-from typing import ClassVar, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -13,7 +12,6 @@ from longmix.errors import ModelError
 from longmix.likelihood.inference import Wald
 from longmix.numerics.arrays import Floats
 from longmix.results.likelihood import LikelihoodEstimate
-from longmix.results.population.averages import Averages
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +76,10 @@ class PooledEstimate(LikelihoodEstimate):
     inference: Rubin
     each: tuple[LikelihoodEstimate, ...]
 
+    @property
+    def fits(self) -> tuple[Any, ...]:
+        return self.each
+
     def variances(self) -> NoReturn:
         raise ModelError("Variances are not pooled. Take them from each fit.")
 
@@ -93,16 +95,6 @@ class PooledEstimate(LikelihoodEstimate):
         found = pd.DataFrame(self.confidence.wald(values.mean(axis=0), np.sqrt(total), df))
         tested = {"p": found["p"].where(tables[0]["p"].notna())} if "p" in tables[0] else {}
         return tables[0].iloc[:, :2].join(found.drop(columns="p")).assign(**tested)
-
-    @cached_property
-    def averages(self) -> Averages:
-        """Over all the tables, whose covariates differ if those were imputed too."""
-        every = [own.averages for own in self.each]
-        products = tuple(
-            {key: float(np.mean([own.products[k][key] for own in every])) for key in first}
-            for k, first in enumerate(every[0].products)
-        )
-        return replace(every[0], products=products)
 
 
 def pool(each: Sequence[LikelihoodEstimate]) -> PooledEstimate:

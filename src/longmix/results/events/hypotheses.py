@@ -11,7 +11,7 @@ from longmix.errors import ModelError, suggestion
 from longmix.likelihood.inference import Wald
 from longmix.model.events import Event, block_names
 from longmix.results.likelihood import LikelihoodEstimate
-from longmix.results.pooled import PooledEstimate, Rubin
+from longmix.results.pooled import Rubin
 
 
 def hazard_tests(estimate: LikelihoodEstimate, terms: Any, outcome: str | None) -> pd.DataFrame | None:
@@ -31,7 +31,7 @@ def hazard_tests(estimate: LikelihoodEstimate, terms: Any, outcome: str | None) 
             raise ModelError(f"The hazard has no term {term!r}. {suggestion(term, known)}")
     if not known:
         raise ModelError(f"The hazard of {outcome} has no term to test.")
-    rows, fits = [], estimate.each if isinstance(estimate, PooledEstimate) else (estimate,)
+    rows, fits = [], estimate.fits
     for together in [named] if named else [[term] for term in known]:
         found = {own.name: [_values(fit, c, own, together) for fit in fits] for c, own in events.items()}
         if len(found) > 1:

@@ -49,11 +49,8 @@ def curve(estimate: Estimate, k: int, settings: list[Setting], weights: str = "s
     design, formula = estimate.design, estimate.design.parsed[k]
     products = products_of(design, formula)
     try:
-        means = _from_averages(estimate, k, products, settings, _stored(estimate, k, weights))
-        if means is None:
-            means = np.array(
-                [from_rows(estimate.data, k, products, weights, setting) for setting in settings]
-            )
+        # Imputed tables differ in their covariates, if those were imputed too.
+        means = np.mean([_averaged(own, k, products, settings, weights) for own in estimate.fits], axis=0)
     except DataError as error:
         raise DataError(f"The curve has no value at one of the points asked for. {error}") from None
     own = np.array(estimate.labels["outcome"], dtype=str) == formula.name
@@ -97,6 +94,15 @@ def require_one_clock(
             LongmixWarning,
             stacklevel=4,
         )
+
+
+def _averaged(
+    estimate: Estimate, k: int, products: list[Product], settings: list[Setting], weights: str
+) -> Floats:
+    """(settings, products)"""
+    if (means := _from_averages(estimate, k, products, settings, _stored(estimate, k, weights))) is not None:
+        return means
+    return np.array([from_rows(estimate.data, k, products, weights, setting) for setting in settings])
 
 
 def _stored(estimate: Estimate, k: int, weights: str) -> dict[str, float]:
