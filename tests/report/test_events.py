@@ -2,6 +2,7 @@ import html
 
 import numpy as np
 import pytest
+from every_kind import EVENTS, HAZARD, UNTIL_EXIT
 
 import longmix
 from longmix import LongmixError
@@ -127,3 +128,26 @@ def test_slips_are_refused(fit, kind, options, message):
 def test_a_model_with_no_event_has_neither_plot(kind):
     with pytest.raises(LongmixError, match="has no event"):
         longmix.fit(FORMULA, DATA).plot(kind)
+
+
+def test_the_risk_plot_of_a_singular_fit_has_the_intervals_of_risk_and_predict():
+    """The variance that such a fit may be missing follows from all its subjects, not from the one who is drawn."""
+    fit = longmix.fit("y ~ t + (1 + t | id)", UNTIL_EXIT, event="Surv(exit, died) ~ value(y)", events=EVENTS)
+    assert fit.singular
+    past = UNTIL_EXIT[UNTIL_EXIT["id"] == 0].head(1)
+    marker, risk = fit.plot("risk", history=past, horizon=4, force=True).axes
+    level = fit.predict(past.assign(t=4.0), history=past, force=True)
+    for band, expected in ((marker.collections[1], level), (risk.collections[0], fit.risk(past, horizon=4))):
+        x, y = band.get_paths()[0].vertices.T
+        assert [y[x == 4].min(), y[x == 4].max()] == pytest.approx(
+            expected.iloc[0][["lower", "upper"]].tolist()
+        )
+
+
+def test_the_risk_plot_forecasts_the_visits_that_the_patient_has_yet_to_make():
+    data = UNTIL_EXIT.assign(visit=UNTIL_EXIT["t"].map("Year {:.0f}".format))
+    fit = longmix.fit("level ~ t + (1 | id) + ar1(visit | id)", data, event=HAZARD, events=EVENTS, time="t")
+    visits = data[data["id"] == data["id"][data["t"] == 4].iloc[0]]
+    marker, _ = fit.plot("risk", history=visits[:2], horizon=3, force=True).axes
+    expected = fit.predict(visits, history=visits[:2], force=True)
+    np.testing.assert_allclose(marker.lines[0].get_xydata(), expected[["t", "estimate"]])

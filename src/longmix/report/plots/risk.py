@@ -1,6 +1,5 @@
 """One patient's history and forecast, above their risk of each event."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -51,18 +50,19 @@ def risk(
         design.events[0].baseline.end,
     )
     data = estimate.data if history is None else read_history(estimate, history, missing_codes)
-    patient = replace(estimate, dataset=_as_known(data, subject, start, fitted=history is None))
-    start = float(patient.data.follow_up.exit[0])
+    patient = _as_known(data, subject, start, fitted=history is None)
+    start = float(patient.follow_up.exit[0])
     (horizon,) = horizons_of(float(f"{last / 3:.1g}") if horizon is None else number("horizon", horizon))
     require_trusted(estimate, [estimate.names[k] for k in chosen], force)
     ahead = np.linspace(0, horizon, _POINTS + 1)
-    curves = np.pad(risk_curve(patient, ahead[1:]), ((0, 0), (0, 0), (1, 0)))
+    curves = np.pad(risk_curve(estimate, patient, ahead[1:]), ((0, 0), (0, 0), (1, 0)))
     with drawing(1.0 + 1.9 * (len(chosen) + 1) + 0.15 * len(design.events), 6.2, ax) as figure:
         *above, axes = panels(figure, len(chosen) + 1, 1, sharex=True)
-        forecast(patient, end=start + horizon, outcome=outcome, log=log, force=True, labels=naming, ax=above)
+        options: dict[str, Any] = {"outcome": outcome, "log": log, "force": True, "labels": naming}
+        forecast(estimate, history=patient, end=start + horizon, ax=above, **options)
         above[0].get_legend().remove()
         above[-1].set_xlabel("")
-        entries = key_entries(patient, chosen, bool(patient.data.panel.censored[chosen].any()))
+        entries = key_entries(estimate, chosen, bool(patient.panel.censored[chosen].any()))
         entries |= _risks(axes, estimate, naming, start + ahead, curves)
         axes.set_xlim(above[0].get_xlim())
         shade_beyond(axes, (-np.inf, last))

@@ -22,6 +22,10 @@ class Landmark(NamedTuple):
     panel: Panel  # it may lack the last subjects, who then have no values
     follow_up: FollowUp  # to the start, where everyone is censored
 
+    @classmethod
+    def of(cls, estimate: Estimate, dataset: Dataset) -> "Landmark":
+        return cls(estimate.aliasing.reduce(dataset.panel), dataset.follow_up)
+
     def of_subjects(self, chosen: slice) -> "Landmark":
         lacking = len(self.follow_up.exit) - self.panel.n_subjects
         panel = replace(self.panel, starts=np.pad(self.panel.starts, (0, lacking), "edge"))
@@ -50,8 +54,7 @@ def from_fit(estimate: Estimate, start: float | None) -> Landmark:
             "No fitted subject was still at risk at that start. For new patients, give a history."
         )
     dataset = estimate.data.of_subjects(np.flatnonzero(at_risk))
-    dataset = dataset if start is None else known_at(dataset, start)
-    return Landmark(estimate.aliasing.reduce(dataset.panel), dataset.follow_up)
+    return Landmark.of(estimate, dataset if start is None else known_at(dataset, start))
 
 
 def known_at(dataset: Dataset, start: float) -> Dataset:

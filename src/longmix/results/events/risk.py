@@ -1,7 +1,6 @@
 """Each patient's probability of each event, from their visits so far."""
 
 import warnings
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ import pandas as pd
 
 from longmix.design.events.cohort import associated
 from longmix.design.events.hazards import survival_of
+from longmix.design.records import Dataset
 from longmix.errors import LongmixWarning, ModelError, whole
 from longmix.likelihood.joint.conditional import COARSE, FINE, Followed
 from longmix.model.parameters import Parameters
@@ -76,14 +76,14 @@ def warn_if_untrusted(estimate: Estimate) -> None:
         )
 
 
-def risk_curve(patient: Estimate, horizons: Floats) -> Floats:
-    """(probability, lower and upper; events; horizons) for the one subject of its data, as `risk` gives by default."""
-    asked = _Asked(patient, horizons, patient.sample(_DRAWS, np.random.default_rng(0)), 0)
-    if patient.sampled:
-        return _in_batches(asked, from_fit(patient, None))[:, :, 0]
-    copies = replace(patient, dataset=patient.data.of_subjects(np.zeros(len(horizons), np.int64)))
+def risk_curve(estimate: Estimate, patient: Dataset, horizons: Floats) -> Floats:
+    """(probability, lower and upper; events; horizons) for one subject, as `risk` gives by default."""
+    asked = _Asked(estimate, horizons, estimate.sample(_DRAWS, np.random.default_rng(0)), 0)
+    if estimate.sampled:
+        return _in_batches(asked, Landmark.of(estimate, patient))[:, :, 0]
+    copies = patient.of_subjects(np.zeros(len(horizons), np.int64))
     with serial_blas():
-        return _probabilities(patient, from_fit(copies, None), horizons, asked.drawn)
+        return _probabilities(estimate, Landmark.of(estimate, copies), horizons, asked.drawn)
 
 
 def horizons_of(given: Any) -> list[float]:

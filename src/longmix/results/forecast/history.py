@@ -28,6 +28,9 @@ _ALONE = 3  # times as far, for a value among ordinary ones
 
 
 def read_history(estimate: Estimate, history: Any, missing_codes: str | None) -> Dataset:
+    """A dataset has been read already, and keeps its follow-up."""
+    if isinstance(history, Dataset):
+        return history
     try:
         _require_spelling(estimate.design, Table(history))
         past = apply_checked(estimate.design, history, outcomes=True, missing_codes=missing_codes)
