@@ -267,3 +267,14 @@ def test_a_tipping_point(family):
     assert found.conclusion.replace("active", "Drug") in table.notes[0]
     assert ("log scale" in column(panel, "Added to Drug").heading) == logged
     assert found.plot(labels=labels).axes[0].get_xlabel().startswith("added to Drug")
+
+
+def test_times_keep_the_digits_that_tell_them_apart():
+    data = trial().eval("year = 2020 + years").eval("day = 5000 * years")
+    fit = longmix.fit("egfr ~ year + hinge(year, 2021.25) + (1 | id)", data)
+    table = fit.table("means", time="year", times=[2020.25, 2020.5, 2021 + 2 / 3])
+    assert table.panels[0].columns[0].cells == ["2020.25", "2020.5", "2021.67"]
+    assert "whose slope changed at 2021.25." in table.notes[-1]
+    assert fit.table("slopes", start=2020.25, end=2020.5).panels[0].rows[0][0] == "2020.25 to 2020.5 years"
+    slopes = longmix.fit("egfr ~ day + (1 | id)", data).table("slopes", start=1 / 3, end=12345)
+    assert slopes.panels[0].rows[0][0] == "0.3333 to 12345 days"

@@ -57,7 +57,7 @@ def shape_sentences(design: Design, formulas: list[Formula], naming: Naming, tim
     for factor in (factor for formula in formulas for term in formula.right.fixed for factor in term):
         if len(factor.variables) == 1:
             factors.setdefault(factor.variables[0], {})[factor] = None
-    shapes = {name: _shape(design, name, list(own), name == time) for name, own in factors.items()}
+    shapes = {name: _shape(naming, name, list(own), name == time) for name, own in factors.items()}
     whose = {
         name: f"time ({naming(name)})" if _called(naming, time, name) != naming(name) else naming(name)
         for name in shapes
@@ -113,15 +113,16 @@ def _is_fixed(factor: Expression, design: Design) -> bool:
     return any(factor in term for formula in design.parsed for term in formula.right.fixed)
 
 
-def _shape(design: Design, name: str, factors: list[Expression], is_time: bool) -> str:
+def _shape(naming: Naming, name: str, factors: list[Expression], is_time: bool) -> str:
+    design = naming.design
     others = [factor for factor in factors if factor != Column(name)]
     linear = len(others) < len(factors)
     if not others:
         return ("as linear" if design.variables[name].kind == "number" else "as categorical") * is_time
     if all(isinstance(own, Call) and own.arguments[:1] == (Column(name),) for own in others):
         if linear and all(is_call(own, "hinge") for own in others):
-            knots = sorted(filter(lambda knot: knot is not None, design.hinges(name)))  # type: ignore[type-var]
-            where = listed((f"{knot:.4g}" for knot in knots), EVERY)
+            knots = sorted(knot for knot in design.hinges(name) if knot is not None)
+            where = listed((naming.number(name, knot) for knot in knots), EVERY)
             return f"as a linear spline, whose slope changed at {where}"
         if len(factors) == 1 and isinstance(only := others[0], Call):
             if only.function in _SPLINES:

@@ -1,5 +1,6 @@
 """What a table, a figure or a report calls the columns and their levels."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -84,9 +85,16 @@ class Naming:
         unit = "years" if time_unit else _unit(time)
         return f"per {unit.removesuffix('s')}" if unit else f"per unit of {self(time)}"
 
+    def number(self, column: str, value: float) -> str:
+        """To four digits; or more, where the column varies only in later ones, as a calendar year does."""
+        low, high = self.design.covariates[column].range or (0.0, 0.0)
+        size = max(abs(value), 1e-300)
+        digits = max(4 + max(int(math.log10(size / ((high - low) or size))), 0), 1 + int(math.log10(size)))
+        return f"{value:.{min(digits, 15)}g}"
+
     def times(self, time: str, time_unit: str | None, *times: float) -> str:
         """One time or a window, as in "0 to 3 years"."""
-        numbers, unit = " to ".join(f"{own:.4g}" for own in times), time_unit or _unit(time)
+        numbers, unit = " to ".join(self.number(time, own) for own in times), time_unit or _unit(time)
         return (
             f"{numbers} {unit.removesuffix('s' * int(times[-1] == 1))}"
             if unit

@@ -93,7 +93,7 @@ def stub(heading: str, texts: list[str], merged: bool = False) -> Column:
 
 def visit_texts(naming: Naming, time: str, visits: pd.Series) -> list[str]:
     return [
-        naming.level(time, label(float(f"{own:.4g}")) if isinstance(own, float) else str(own))
+        naming.level(time, label(float(naming.number(time, own))) if isinstance(own, float) else str(own))
         for own in visits
     ]
 
