@@ -11,6 +11,7 @@ import numpy as np
 import openpyxl
 import pyreadstat
 import pytest
+from every_kind import VISITS
 from markdown_it import MarkdownIt
 from saved_cases import CASES, quietly, result
 from trials import FORMULA, fitted, trial
@@ -278,3 +279,38 @@ def test_times_keep_the_digits_that_tell_them_apart():
     assert fit.table("slopes", start=2020.25, end=2020.5).panels[0].rows[0][0] == "2020.25 to 2020.5 years"
     slopes = longmix.fit("egfr ~ day + (1 | id)", data).table("slopes", start=1 / 3, end=12345)
     assert slopes.panels[0].rows[0][0] == "0.3333 to 12345 days"
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "kinds", "words"),
+    [
+        (
+            "stage ~ t",
+            {"family": "ordinal"},
+            ["coefficients", "slopes"],
+            "The odds are those of a higher level",
+        ),
+        (
+            "count ~ t",
+            {"family": "poisson", "zero_inflation": "~ 1"},
+            ["coefficients"],
+            "effects on the counts that are not extra zeros",
+        ),
+        ("y ~ t", {"sigma": "~ t"}, ["variances"], "where each column of sigma is at its mean"),
+        ("level ~ t + ibm(t | id)", {}, ["variances"], "the slope's drift in one unit of time"),
+    ],
+)
+def test_a_footnote_says_what_the_figures_are_of(formula, options, kinds, words):
+    fit = quietly(longmix.fit, f"{formula} + (1 | id)", VISITS, **options)
+    assert all(words in fit.table(kind).notes[0] for kind in kinds)
+
+
+def test_the_power_of_the_level_is_no_log_sd():
+    fit = quietly(longmix.fit, "y ~ t + (1 | id)", VISITS, sigma="power")
+    _, *panels = fit.table("variances", digits=3).panels
+    assert {own.columns[-1].heading: own.columns[-1].cells for own in panels} == {
+        f"{heading} (95% CI)": [interval_text(figures, 3)]
+        for heading, figures in zip(
+            ["Log SD at a level of 1", "Power of the level"], fit.spread[LIMITS].to_numpy(), strict=True
+        )
+    }

@@ -66,6 +66,12 @@ def centre_words(problem: Problem) -> tuple[str, ...]:
     return (_AT_CENTRE,) * bool(problem.model.layout.residuals.spreads)
 
 
+def process_words(problem: Problem) -> list[str]:
+    """What the processes' parameters mean."""
+    processes = problem.model.layout.residuals.processes
+    return list(dict.fromkeys(f"Under {own.name}, {own.kind.meaning}." for own in processes))
+
+
 def boundary_words(rows: pd.DataFrame) -> tuple[str, ...]:
     """Of some rows of a table of variances: those that have no interval, and why."""
     noted = rows[(rows["note"] != "") & (rows["kind"] != "covariance")]
@@ -105,7 +111,7 @@ def residual_sections(estimate: LikelihoodEstimate, variances: pd.DataFrame) -> 
 
 def process_section(problem: Problem, variances: pd.DataFrame, *more: str) -> Section:
     processes, rows = problem.model.layout.residuals.processes, variances[variances["level"] == "process"]
-    said = list(dict.fromkeys(f"Under {own.name}, {own.kind.meaning}." for own in processes))
+    said = process_words(problem)
     said += centre_words(problem) * any(own.kind.residual for own in processes)
     return Section("Processes in time", rows[["outcome", "term"]].join(_as_sds(rows)), (*said, *more))
 

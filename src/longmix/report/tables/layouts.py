@@ -18,9 +18,12 @@ from longmix.report.tables.dropout import attendance_panels, sensitivity_notes, 
 from longmix.report.tables.paper import Panel, PaperTable
 from longmix.report.tables.subgroups import listings, naming_of
 from longmix.results.estimate import Estimate
+from longmix.results.generalised_summary import family_words
 from longmix.results.naming import Naming
 from longmix.results.population.groups import Groups, groups
 from longmix.results.population.weighting import factor_variables
+from longmix.results.residual_summary import centre_words, process_words
+from longmix.results.residual_tables import powered_names
 from longmix.studies.dropout.sensitivity import Tipping
 from longmix.studies.subgroups import Subgrouped
 
@@ -136,7 +139,19 @@ def _by_group(style: Style, table: pd.DataFrame, options: Options) -> Laid:
     said = [_COUNTED] * ("n" in table and options.get("time") in factor_variables(style.estimate.design))
     said += style.naming.held(options.get("at"))
     others = set(style.estimate.design.level_variables) - {*chosen.settings[0], options.get("time")}
-    return panels, said + [_AVERAGED[options.get("weights", "subjects")]] * bool(others)
+    said += [_AVERAGED[options.get("weights", "subjects")]] * bool(others)
+    return panels, said + _family_notes(style, table)
+
+
+def _family_notes(style: Style, table: pd.DataFrame) -> list[str]:
+    """What the figures are effects on, where that needs saying."""
+    estimate, shown = style.estimate, set(table["outcome"])
+    return [
+        f"{style.naming(name)}: {text}" if len(shown) > 1 else text
+        for name, family in zip(estimate.names, estimate.model.families, strict=True)
+        if name in shown
+        for text in family_words(family)
+    ]
 
 
 def _coefficients(style: Style, table: pd.DataFrame, options: Options) -> Laid:
@@ -151,7 +166,7 @@ def _coefficients(style: Style, table: pd.DataFrame, options: Options) -> Laid:
                 rows, family.ratio, f"baseline {'odds' if family.link == 'logit' else 'level'}"
             )
         panels += _term_panels(style, name, parts)
-    return panels, [_PER_UNIT]
+    return panels, [_PER_UNIT, *_family_notes(style, table)]
 
 
 def _thresholds(style: Style, table: pd.DataFrame, options: Options) -> Laid:
@@ -221,7 +236,7 @@ def _contrasts(style: Style, table: pd.DataFrame, options: Options) -> Laid:
             style.column(rows, Measure(f"estimate{scale}")),
         ]
         panels.append(Panel(style.naming(str(name)), [*columns, *test_columns(rows)]))
-    return panels, []
+    return panels, _family_notes(style, table)
 
 
 def _variances(style: Style, table: pd.DataFrame, options: Options) -> Laid:
@@ -231,6 +246,9 @@ def _variances(style: Style, table: pd.DataFrame, options: Options) -> Laid:
     def named(outcome: str, term: str) -> str:
         return " ".join(filter(None, [naming(outcome) * (several or not term), naming.term(term)]))
 
+    powered = (table["level"] == "spread") & table["outcome"].isin(powered_names(style.estimate))
+    kinds = np.where(table["term"] == "power", "power of the level", "log sd at a level of 1")
+    table = table.assign(kind=table["kind"].mask(powered, kinds), term=table["term"].mask(powered, ""))
     for kind, rows in table[table["kind"] != "covariance"].groupby("kind", sort=False):
         labels = rows[["outcome", "term", "other_outcome", "other_term"]].to_numpy()
         names = [" with ".join(filter(None, [named(*own[:2]), named(*own[2:])])) for own in labels]
@@ -238,7 +256,7 @@ def _variances(style: Style, table: pd.DataFrame, options: Options) -> Laid:
         levels = stub("Level", list(map(capitalised, rows["level"])), merged=True)
         measure = Measure("SD" if kind == "variance" else str(kind).replace("sd", "SD"))
         panels.append(Panel("", [levels, stub("Of", names), style.column(rows, measure)]))
-    return panels, []
+    return panels, [*centre_words(style.estimate), *process_words(style.estimate)]
 
 
 class Kind(NamedTuple):
