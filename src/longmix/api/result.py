@@ -316,7 +316,8 @@ class Result(Generic[Kind]):
             trials=trials,
             outcome=outcome,
         )
-        return self._trusted(table, force, of_patients=level == "subject" or history is not None)
+        of_patients = level == "subject" or history is not None
+        return self._trusted(table, force, of_patients, measured=interval == "observation")
 
     @flagged
     def crossing(
@@ -543,10 +544,14 @@ class Result(Generic[Kind]):
             request=_request(self.means, request),
         )
 
-    def _trusted(self, table: pd.DataFrame, force: bool, of_patients: bool = True) -> pd.DataFrame:
-        from longmix.results.assumptions.self_test import require_trusted
+    def _trusted(
+        self, table: pd.DataFrame, force: bool, of_patients: bool = True, measured: bool = False
+    ) -> pd.DataFrame:
+        from longmix.results.assumptions.self_test import require_trusted, warn_if_too_sure
 
-        require_trusted(self.estimate, table["outcome"].unique() if of_patients else (), force)
+        outcomes = table["outcome"].unique() if of_patients else ()
+        require_trusted(self.estimate, outcomes, force)
+        warn_if_too_sure(self.estimate, () if measured else outcomes)
         return table
 
     def save(self, path: str | PathLike[str], *, include_data: bool = False) -> None:
