@@ -11,6 +11,7 @@ from longmix.report.numbers import decimals_for, limits_text, number_text
 from longmix.report.plots import plot
 from longmix.report.plots.survival import subject_values
 from longmix.report.style import COLOURS
+from longmix.report.tables.cells import Style
 from longmix.report.terms import EVERY
 from longmix.results.estimate import Estimate
 from longmix.results.events.tables import hazard_table
@@ -27,11 +28,11 @@ def event_blocks(estimate: Estimate, naming: Naming, by: Any) -> Iterator[Block]
     """Each event's associations in a sentence, and its curve."""
     if not (events := estimate.design.events):
         return
-    table = hazard_table(estimate).dropna(subset="se")
+    table, style = hazard_table(estimate).dropna(subset="se"), Style(estimate, naming)
     for event, formula in zip(events, estimate.design.event_formulas, strict=True):
         rows = table[(table["event"] == event.name) & table["term"].isin(formula.associations)]
         ratios = [
-            f"{_ratio(estimate, figures)} per unit of the {hazard_term(estimate, naming, formula, term)}"
+            f"{_ratio(style, figures)} per unit of the {hazard_term(estimate, naming, formula, term)}"
             for term, figures in zip(rows["term"], HAZARD_RATIO.figures(rows), strict=True)
         ]
         crossed = any(
@@ -53,10 +54,10 @@ def event_blocks(estimate: Estimate, naming: Naming, by: Any) -> Iterator[Block]
         yield picture(draw, _CAPTION.format(shown, estimate.confidence))
 
 
-def _ratio(estimate: Estimate, figures: Any) -> str:
+def _ratio(style: Style, figures: Any) -> str:
     decimals = decimals_for(figures, ratio=True)
     limits = limits_text(figures[1], figures[2], decimals)
-    return f"{number_text(figures[0], decimals)} ({estimate.confidence} {'CrI' if estimate.sampled else 'CI'} {limits})"
+    return f"{number_text(figures[0], decimals)} ({style.interval} {limits})"
 
 
 def _safe_groups(estimate: Estimate, by: Any) -> str | None:

@@ -166,9 +166,7 @@ class _Outcome:
 
     def _leaving(self) -> _Test:
         panel, k, rows = self.timeline.estimate.panel, self.k, self._rows
-        values = panel.families[k].rough_predictor(
-            self.completed.response[k, rows], 1.0 if panel.trials is None else panel.trials[k, rows]
-        )
+        values = panel.families[k].rough_predictor(self.completed.response[k, rows], panel.trials_of(k, rows))
         targets = Targets.of(panel, k, rows, self._subject)
         curve = targets.at_zero(self.completed.parameters.coefficients)
         gaps = values - curve + targets.offset * panel.families[k].normal  # its response is less the offset

@@ -33,7 +33,7 @@ def variogram(timeline: Timeline, k: int, seed: int) -> pd.DataFrame:
             f"A variogram of {estimate.names[k]} needs {FEWEST} subjects with visits equally far apart."
         )
     curve = Targets.of(panel, k, rows, subject).at_zero(estimate.point.coefficients)
-    trials = 1.0 if panel.trials is None else panel.trials[k, rows]
+    trials = panel.trials_of(k, rows)
 
     def mean(values: Floats) -> Floats:
         return np.bincount(group, values, _LAGS)[shown] / np.bincount(group, minlength=_LAGS)[shown]

@@ -72,7 +72,7 @@ def _require_possible(estimate: Estimate, past: Dataset) -> None:
         if len(rows := np.flatnonzero(past.panel.observed[k] & ~visits.answerable(estimate, past.panel, k))):
             panel = estimate.aliasing.reduce(past.panel)
             curve = Targets.of(panel, k, rows, rows).at_zero(estimate.point.coefficients)
-            trials = 1.0 if panel.trials is None else panel.trials[k, rows]
+            trials = panel.trials_of(k, rows)
             allowed = np.where((curve > 0) & panel.families[k].successes, trials, 0.0)
             if isinstance(family := panel.families[k], Ordinal):
                 allowed = np.where(curve > 0, family.values[-1], family.values[0])
