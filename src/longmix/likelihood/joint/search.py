@@ -103,18 +103,8 @@ class Search:
 
     def _finish(self, pilot: Iterate) -> Iterate:
         pilot, lag = self._settled_in_time(pilot)
-        turned = _turned(pilot, self.order)
-        if self.order is None:
-            end = settle(
-                turned,
-                runs_away,
-                _AIM_IF_MANY if turned.deviance.quadrature.rules[-1].dimensions > 3 else _AIM,
-            )
-        else:
-            end = verify(approach(turned, 1e-7))
-        return end._replace(
-            converged=end.converged and lag < SETTLED and not runs_away(end), error=math.hypot(end.error, lag)
-        )
+        end = conclude(pilot, self.order)
+        return end._replace(converged=end.converged and lag < SETTLED, error=math.hypot(end.error, lag))
 
     def _settled_in_time(self, pilot: Iterate) -> tuple[Iterate, float]:
         """With the first rule over time that twice its nodes confirm, and the error that it leaves."""
@@ -125,6 +115,17 @@ class Search:
                 break
             pilot = approach(Iterate(deviance, state, pilot.hessian), _PILOT)
         return pilot, error
+
+
+def conclude(pilot: Iterate, order: int | None) -> Iterate:
+    """A verified optimum near the pilot, under rules over the effects that are laid out for its parameters."""
+    turned = _turned(pilot, order)
+    if order is None:
+        many = turned.deviance.quadrature.rules[-1].dimensions > 3
+        end = settle(turned, runs_away, _AIM_IF_MANY if many else _AIM)
+    else:
+        end = verify(approach(turned, 1e-7))
+    return end._replace(converged=end.converged and not runs_away(end))
 
 
 def runs_away(iterate: Iterate, whatever_the_variances: bool = False) -> bool:

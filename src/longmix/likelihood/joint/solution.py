@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from longmix.likelihood.joint.search import conclude
 from longmix.likelihood.joint.starts import Regression, separating
 from longmix.likelihood.marginal.boundaries import bounded
-from longmix.likelihood.marginal.optimise import Iterate, approach, verify
+from longmix.likelihood.marginal.optimise import Iterate, approach
 from longmix.likelihood.marginal.separation import null_directions
 from longmix.likelihood.marginal.solution import Solution, reweighted
 from longmix.likelihood.serial.coordinates import Position
@@ -25,6 +26,7 @@ class JointSolution(Solution):
     events: tuple[Event, ...]
     survival: Survival
     hazards: list[Regression]
+    order: int | None  # the stated quadrature
 
     @cached_property
     def root(self) -> Floats:
@@ -37,7 +39,7 @@ class JointSolution(Solution):
         return len(self.layout.residuals.outcomes) if self._deviance.residuals else super().residual_rank
 
     def refit(self, weights: Floats) -> Parameters | None:
-        """The estimates with each subject counted `weights` times, by the same rules, or None if that fails."""
+        """The estimates with each subject counted `weights` times, or None if that fails."""
         owner = owners(self.survival.nodes.starts[: len(weights) + 1])
         for hazard, happened in zip(self.hazards, self.survival.happened[:, : len(owner)], strict=True):
             if (
@@ -47,7 +49,8 @@ class JointSolution(Solution):
                 return None
         if not self._estimable(weights):
             return None
-        best = verify(approach(reweighted(self.best, weights), 1e-7))
+        # The rules do not carry over: a weak association needs few nodes, and a resample's may be strong.
+        best = conclude(approach(reweighted(self.best, weights), 1e-4), self.order)
         return self._parameters(best) if best.converged and bounded(best) else None
 
     @property

@@ -74,6 +74,7 @@ class Joint:
             self.model.events,
             self._first,
             self._regressions,
+            order,
         )
 
     @cached_property
