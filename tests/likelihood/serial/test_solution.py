@@ -5,6 +5,7 @@ import pytest
 import serial_oracle as oracle
 from scipy.linalg import block_diag
 
+from longmix.likelihood.serial import filtered
 from longmix.likelihood.serial.solution import solve
 from longmix.model.visits import VISIT_STRUCTURES
 
@@ -124,3 +125,17 @@ def test_a_visit_whose_variance_the_random_intercept_takes_is_on_the_boundary():
     assert optimum.parameters.coefficients == pytest.approx(beta, rel=1e-4)
     lifted = np.maximum(values["visit_variance_0"], 1e-4)
     assert oracle.fit(panel, layout, values | {"visit_variance_0": lifted}, True)[0] < loglik
+
+
+@pytest.mark.parametrize("lacking", [slice(30), slice(-30, None)])
+def test_the_spread_of_an_outcome_that_a_whole_share_of_subjects_lacks(lacking, monkeypatch):
+    monkeypatch.setattr(filtered, "_SHARE_VALUES", 2**12)
+    panel, layout = oracle.cohort([], random=ONE, spread=True, outcomes=2, n=90)
+    panel.y[1, np.isin(panel.subject_of_row, np.arange(90)[lacking])] = np.nan
+    solution = solve(panel, layout, True, ["y", "w"])
+    assert any(not share.space.outcome.any() for share in solution.deviance.shares)
+    optimum = solution.optimum
+    assert optimum.converged
+    for step in 0.01 * variance_directions(optimum):
+        up, down = (oracle.fit(panel, layout, moved(optimum, sign * step), True)[0] for sign in (1, -1))
+        assert (up - down) / 0.02 == pytest.approx(0, abs=1e-3)

@@ -63,8 +63,9 @@ class Score(NamedTuple):
     solved: list[Floats]  # V^-1 times the residuals, share by share
 
     def plus(self, other: "Score") -> "Score":
-        residuals = {name: own + other.residuals[name] for name, own in self.residuals.items()}
-        return Score(self.effects + other.effects, residuals, self.solved + other.solved)
+        """A share with no value of an outcome has no gradient in that outcome's spread."""
+        sums = {name: own + other.residuals.get(name, 0.0) for name, own in self.residuals.items()}
+        return Score(self.effects + other.effects, other.residuals | sums, self.solved + other.solved)
 
 
 @dataclass(eq=False)
