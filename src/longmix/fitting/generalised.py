@@ -36,11 +36,15 @@ def fit_generalised(
         **problem.parts(
             warnings=(
                 *_inaccurate(problem, solution, integration),
-                *_near_zero(problem, solution),
+                *near_zero(problem, solution),
                 *infinite_zeros(problem, solution),
                 *spread * trusted,
             ),
-            notes=(*spread * (not trusted), *_at_limit(problem, solution), *no_zeros(problem, solution)),
+            notes=(
+                *spread * (not trusted),
+                *dispersion_at_limit(problem, solution),
+                *no_zeros(problem, solution),
+            ),
         ),
         method=method,
         optimum=solution.optimum,
@@ -121,7 +125,7 @@ def _inaccurate(problem: Problem, solution: Solution, integration: Integration) 
     )
 
 
-def _near_zero(problem: Problem, solution: Solution) -> tuple[str, ...]:
+def near_zero(problem: Problem, solution: Solution) -> tuple[str, ...]:
     return tuple(
         f"The true level of {problem.names[k]} is near zero at {count:,} of its values. A power of the level is a poor "
         'model of the SD there, and the integral is less sure. Compare the fit with family="lognormal" or "gamma".'
@@ -151,7 +155,7 @@ def too_variable(problem: Problem, k: int, ratio: float) -> str:
     )
 
 
-def _at_limit(problem: Problem, solution: Solution) -> tuple[str, ...]:
+def dispersion_at_limit(problem: Problem, solution: Solution) -> tuple[str, ...]:
     outcomes = zip(problem.names, problem.model.families, solution.optimum.parameters.dispersion, strict=True)
     return tuple(
         f"{name} varies no more than {family.limit} allows, so {family.dispersion} is at its upper limit and the fit "

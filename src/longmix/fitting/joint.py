@@ -7,10 +7,11 @@ import numpy as np
 
 from longmix.design.events.hazards import survival_of
 from longmix.errors import ModelError, listed
-from longmix.fitting.generalised import require_order, too_variable
+from longmix.fitting.generalised import dispersion_at_limit, near_zero, require_order, too_variable
 from longmix.fitting.zeros import infinite_zeros, no_zeros
 from longmix.likelihood.inference import Wald
 from longmix.likelihood.joint.solver import Joint
+from longmix.likelihood.marginal import Solution as MarginalSolution
 from longmix.likelihood.marginal.accuracy import SETTLED
 from longmix.likelihood.serial.solution import Solution as SerialSolution
 from longmix.results.estimate import Problem
@@ -76,15 +77,17 @@ def fit_joint(problem: Problem, markers: LikelihoodEstimate, quadrature: int | N
         order, Rule(finest.dimensions, finest.points, finest.kind), error if order is None else None
     )
     dispersed = (too_variable(problem, *own) for own in markers.overdispersion.items())
+    low = near_zero(problem, markers.solution) if isinstance(markers.solution, MarginalSolution) else ()
     return LikelihoodEstimate(
         **problem.parts(
             warnings=(
                 *_unsettled(integration),
                 *undetermined_curves(problem),
                 *(f"{text}, so standard errors may be too small." for text in dispersed),
+                *low,
                 *infinite_zeros(problem, solution),
             ),
-            notes=no_zeros(problem, solution),
+            notes=(*dispersion_at_limit(problem, solution), *no_zeros(problem, solution)),
         ),
         method="ml",
         optimum=solution.optimum,

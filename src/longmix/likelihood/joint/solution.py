@@ -36,7 +36,9 @@ class JointSolution(Solution):
 
     @property
     def residual_rank(self) -> int:
-        return len(self.layout.residuals.outcomes) if self._deviance.residuals else super().residual_rank
+        if not self._deviance.residuals:
+            return super().residual_rank
+        return self._settled(self.best)[1].residual_rank(self.layout.residuals, self.standard.scales)
 
     def refit(self, weights: Floats) -> Parameters | None:
         """The estimates with each subject counted `weights` times, or None if that fails."""

@@ -378,6 +378,12 @@ class Position:
                 values[name] = unsettled.values[name]
         return values
 
+    def residual_rank(self, residuals: Residuals, scales: Floats) -> int:
+        """Of a position on its boundaries. Beside a process, a measurement error of zero is an ordinary one."""
+        if residuals.processes:
+            return len(residuals.outcomes)
+        return int(np.linalg.matrix_rank(self.values["residual_scale"] / scales / scales[:, None]))
+
     def changes(self, directions: Floats) -> dict[str, Floats]:
         """The derivatives of the residuals' values along each row."""
         return {

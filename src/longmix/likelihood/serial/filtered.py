@@ -231,13 +231,13 @@ class Filtered:
             whole = run_products(columns, starts, columns.shape[1]) - wz @ given.mean.T
             yield whole[:, :-1, :-1], whole[:, :-1, -1]
 
+    @np.errstate(all="ignore")  # a trial step may go anywhere
     def _whiten(self, share: Share, position: Position) -> Whitened:
         system = share.space.system(position.values, share.floor)
         weights = self.weights[share.subjects].take(share.space.subject)
         gains = kalman.gains(system)
         columns = kalman.whiten(system, gains, share.columns, False)
-        with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-            total, log_det = (columns.T * weights) @ columns, float(weights @ np.log(gains.variance))
+        total, log_det = (columns.T * weights) @ columns, float(weights @ np.log(gains.variance))
         return Whitened(
             system, gains, columns, run_products(columns, system.starts, self.width), total, log_det
         )

@@ -103,15 +103,15 @@ class Forward:
     def n_subjects(self) -> float:
         return float(self.counts[0])
 
+    @np.errstate(all="ignore")  # a trial step may go anywhere
     def at(self, position: Position) -> State:
         spread = parameterise.spread(self.parameterisation, position.effects)[:, : len(self.z)]
         effects = spread.T.dot(spread)
         residuals = self._residuals(position.values, position.values, self._constant)
         found = self._filter(self.columns, effects, residuals)
         errors, variances = found[:-1], found[-1]
-        with np.errstate(all="ignore"):
-            root, failed = lapack.dpotrf((errors / variances).dot(errors.T))
-            deviance = np.log(variances).sum() + root[-1, -1] ** 2
+        root, failed = lapack.dpotrf((errors / variances).dot(errors.T))
+        deviance = np.log(variances).sum() + root[-1, -1] ** 2
         deviance = math.inf if failed or not math.isfinite(deviance) else deviance
         return State(position, deviance, effects, residuals, found, root)
 

@@ -54,11 +54,7 @@ class Solution:
 
     @property
     def residual_rank(self) -> int:
-        """Beside a process, a measurement error of zero is an ordinary boundary."""
-        scale, outcomes = self.optimum.parameters.residuals.scale, self.layout.residuals.outcomes
-        if self.layout.residuals.processes:
-            return len(outcomes)
-        return int(np.linalg.matrix_rank(scale / self.standard.scales / self.standard.scales[:, None]))
+        return self.optima[0].settled[1].residual_rank(self.layout.residuals, self.standard.scales)
 
     def infer(self, method: str) -> Wald:
         """Kenward-Roger is in the linear form, from the observed Hessian."""
