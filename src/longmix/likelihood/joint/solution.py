@@ -70,17 +70,10 @@ class JointSolution(Solution):
 
     def _settled(self, iterate: Iterate) -> tuple[Bools, Position]:
         """Which of the residual model's coordinates are on a boundary or say nothing, and their values put there."""
-        position, own = (
-            self._deviance.position(iterate.state.coordinates.coefficients),
-            self._deviance.spans[-1],
-        )
-        scale, first = np.pad(iterate.scale[own], (position.n_effects, 0)), position.n_effects
-        found = {
-            name: position.residuals[name].on_boundary(scale[span]) for name, span in position.spans.items()
-        }
-        flat = np.abs(iterate.hessian.diagonal()[own]) < _FLAT * scale[first:] ** 2
-        held = flat | np.concatenate([on for on, _ in found.values()])
-        return held, position.with_coordinates({name: settled for name, (_, settled) in found.items()})
+        own = self._deviance.spans[-1]
+        position, scale = self._deviance.position(iterate.state.coordinates.coefficients), iterate.scale[own]
+        held, settled = position.on_boundaries(scale)
+        return held | (np.abs(iterate.hessian.diagonal()[own]) < _FLAT * scale**2), settled
 
     def _parameters(self, iterate: Iterate) -> Parameters:
         found = self._split(super()._parameters(iterate))

@@ -23,7 +23,7 @@ from longmix.likelihood.optimise import error_directions
 from longmix.likelihood.optimum import Optimum
 from longmix.likelihood.standard import Standard, rescaled_power
 from longmix.model.panel import owners
-from longmix.model.parameters import Level, Parameters, further_name
+from longmix.model.parameters import Parameters, further_name
 from longmix.model.random_effects import Layout
 from longmix.numerics.arrays import Bools, Floats
 from longmix.subject.observations import OutcomeColumns
@@ -149,14 +149,12 @@ class Solution:
             iterate.deviance.floor * own.family.normal for own in self.outcomes
         ]
         covariance, loadings = factor @ factor.T + np.diag(floor), coordinates.point.loadings
-        found = self.standard.parameters(reference, coordinates.coefficients, covariance, loadings)
-        unit = found.loadings[np.abs(reference.loadings).argmax()] if self.layout.scaled else 1.0
+        found = self.standard.estimates(
+            self.layout, reference, coordinates.coefficients, covariance, loadings
+        )
         limited = coordinates._replace(variation=coordinates.variation * ~at_limit(iterate))
         return replace(
             found,
-            coefficients=found.coefficients + self.standard.least_squares,
-            effects=Level.normal(found.effects.scale * unit**2),
-            loadings=found.loadings / unit if self.layout.scaled else np.ones(len(loadings)),
             dispersion=iterate.deviance.values(limited).dispersion,
             others=self._further(snapped(iterate.deviance, coordinates), at=1.0),
         )

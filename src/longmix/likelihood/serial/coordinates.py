@@ -367,6 +367,13 @@ class Position:
     def with_values(self, values: dict[str, Floats]) -> "Position":
         return self.with_coordinates({name: self.residuals[name].at(value) for name, value in values.items()})
 
+    def on_boundaries(self, scale: Floats) -> tuple[Bools, "Position"]:
+        """As `Coordinates.on_boundary`, for all the residuals' coordinates."""
+        scale = np.pad(scale, (self.n_effects, 0))
+        found = {name: self.residuals[name].on_boundary(scale[span]) for name, span in self.spans.items()}
+        held, settled = zip(*found.values(), strict=True)
+        return np.concatenate(held), self.with_coordinates(dict(zip(found, settled, strict=True)))
+
     def invertible(self, unsettled: "Position", residuals: Residuals) -> dict[str, Floats]:
         """The values, on their boundaries. R must keep an inverse, so a last variance stays on its floor."""
         values, wandering = (

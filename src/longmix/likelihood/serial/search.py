@@ -87,11 +87,9 @@ class LocalOptimum:
         position, (_, hessian, scale) = self.state.position, self.minimum.expansion
         held, effects = np.abs(hessian.diagonal()) < _FLAT * scale**2, position.effects
         held[: len(effects.free)] = self.null[effects.free[:, 1]]
-        residuals = {}
-        for name, span in position.spans.items():
-            at_boundary, residuals[name] = position.residuals[name].on_boundary(scale[span])
-            held[span] |= at_boundary
-        return held, Position(effects._replace(factor=effects.factor * ~self.null), residuals)
+        at_boundary, settled = position.on_boundaries(scale[position.n_effects :])
+        held[position.n_effects :] |= at_boundary
+        return held, Position(effects._replace(factor=effects.factor * ~self.null), settled.residuals)
 
 
 def optimise(deviance: Deviance, state: State, last_step: float = 0.0) -> LocalOptimum:
