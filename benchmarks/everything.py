@@ -10,7 +10,7 @@ import harness
 NAMES = [
     *("likelihood", "tables", "covariances", "events", "families", "further_families", "detection_limits"),
     *("centres", "bootstrap", "dropout", "reading", "shapes", "sampling", "sampling_models", "shell"),
-    *("first_run", "cores", "forecasts", "report"),
+    *("first_run", "cores", "forecasts", "report", "study"),
 ]
 LONG = [
     "features",

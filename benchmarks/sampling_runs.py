@@ -1,8 +1,6 @@
 """Whole `longmix sample` commands with the default priors and run length: time, peak memory and convergence.
 
 python benchmarks/sampling_runs.py --data DIR [WORD ...]
-
-The last row is the skew-t paper's study, under that paper's priors. `study --cohorts 50` runs the whole of it.
 """
 
 import json
@@ -48,7 +46,6 @@ CASES = {
     "large registry MoNST": (54_000, [REGISTRY]),
 }
 COLD = ("framingham MoSTST", "skew_simulation MoSTST")
-STUDY = "skew-t study"
 
 
 def measure(name, file, arguments, env=None):
@@ -56,27 +53,6 @@ def measure(name, file, arguments, env=None):
     wall, cpu, megabytes, output = harness.run_measured(command, env)
     answer = json.loads(output)
     row = {"run": name, "rows": answer["n_observations"], "converged": answer["converged"]}
-    row |= {"wall s": wall, "CPU s": cpu, "MB": round(megabytes)}
-    print(row, flush=True)
-    return row
-
-
-def measure_study(cohorts):
-    command = [
-        sys.executable,
-        "-m",
-        "longmix",
-        "study",
-        "skew-t",
-        "--priors",
-        "paper",
-        "--seed",
-        "1",
-        "--json",
-    ]
-    wall, cpu, megabytes, output = harness.run_measured([*command, "--replicates", cohorts])
-    converged = sum(model["converged"] for model in json.loads(output)["fits"])
-    row = {"run": f"{STUDY}, {cohorts} x 4", "rows": 4400, "converged": converged == 4 * cohorts}
     row |= {"wall s": wall, "CPU s": cpu, "MB": round(megabytes)}
     print(row, flush=True)
     return row
@@ -93,7 +69,6 @@ def main():
     parser = harness.parser(__doc__)
     parser.add_argument("words", nargs="*", help="run only the cases whose names hold one of these")
     parser.add_argument("--cold", action="store_true", help="also time two commands with nothing compiled")
-    parser.add_argument("--cohorts", type=int, default=2, help="of the paper's study")
     options, rows = harness.begin(parser, one_thread=False), []
     for name, (source, arguments) in CASES.items():
         simulated = isinstance(source, int)
@@ -106,8 +81,6 @@ def main():
             rows.append(measure(name, path, arguments))
             if options.cold and name in COLD:
                 rows.append(measure(f"{name}, cold", path, arguments, {"NUMBA_CACHE_DIR": folder}))
-    if any(word in STUDY for word in options.words or [""]):
-        rows.append(measure_study(options.cohorts))
     if rows:
         harness.show(rows)
 
