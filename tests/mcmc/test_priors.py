@@ -50,6 +50,14 @@ def test_the_papers_priors():
     assert two["effect_scale", "b: t"] == "inverse-wishart(0.01, 4)"
 
 
+@pytest.mark.parametrize("outcomes", ["k, a, b", "a, k, b", "a, b, k"])
+def test_the_papers_priors_pass_over_an_outcome_with_no_residual(outcomes):
+    problem = prepare(f"{outcomes} ~ t + (1 | id)", DATA.assign(k=DATA.age // 20), family={"k": "poisson"})
+    rows = pose_target(problem, "skew-t", "skew-t", "visit", "paper").priors.table
+    scales = {row.label: row.distribution for row in rows if row.parameter == "residual_scale"}
+    assert scales == dict.fromkeys("ab", "inverse-wishart(0.01, 2)")
+
+
 def test_the_narrowest_override_wins_in_any_order():
     request = {"b: t": "normal(3, 1)", "t": "Normal(2, 1)", "coefficient": "normal(1, 1)", "base": "paper"}
     found = table(request | {"effect_skew[b]": "normal(0, 1e+2)"}, TWO)

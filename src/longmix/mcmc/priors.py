@@ -140,8 +140,9 @@ def _automatic(units: StandardUnits, model: Model) -> Choices:
 def _paper(units: StandardUnits, model: Model) -> Choices:
     wide = Distribution("normal", (0, 10))
     choices = {"coefficient": [wide] * len(units.coefficients)}
-    for level, blocks in _levels(model).items():
-        sizes = [size for _, size in sorted((k, len(block)) for block in blocks for k in block)]
+    for level, scales in (("effect", units.effects), ("residual", units.residuals)):
+        size_of = {k: len(block) for block in _levels(model)[level] for k in block}
+        sizes = [size_of.get(k, 1) for k in range(len(scales))]  # an outcome may have no residual
         choices[f"{level}_scale"] = [
             Distribution("inverse-gamma", (0.01, 0.01))
             if level == "residual" and size == 1
