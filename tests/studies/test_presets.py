@@ -4,7 +4,7 @@ import pytest
 from building import build
 
 import longmix
-from longmix.likelihood.profiled import maximise
+from longmix.likelihood.profiled import solve
 from longmix.model.random_effects import arrange
 from longmix.studies.presets import PRESETS
 
@@ -40,7 +40,7 @@ def test_a_large_cohort_recovers_the_stated_truth(name):
     dataset = build(preset.formula, preset.simulate(8000, seed=1), **preset.options)
     outcomes = dataset.design.outcomes
     layout = arrange("separate", [o.random for o in outcomes], [True] * len(outcomes), True)
-    optimum = maximise(dataset.panel, layout, True)
+    optimum = solve(dataset.panel, layout, True).optimum
     found, se = optimum.parameters, optimum.errors.map(lambda array: np.linalg.norm(array, axis=0))
     assert list(preset.truth.term) == [term for outcome in outcomes for term in outcome.fixed]
     assert (abs(found.coefficients - preset.truth.truth) < 3.5 * se.coefficients).all()

@@ -1,5 +1,5 @@
 """The exact likelihood of gaussian and lognormal outcomes."""
 
-from longmix.likelihood.profiled.solution import Solution, maximise, solve
+from longmix.likelihood.profiled.solution import Solution, solve
 
-__all__ = ["Solution", "maximise", "solve"]
+__all__ = ["Solution", "solve"]

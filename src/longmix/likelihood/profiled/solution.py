@@ -149,7 +149,3 @@ def missing_constant(panel: Panel, summary: Summary, deviance: Deviance) -> floa
     if deviance.reml:
         constant -= np.log(2 * np.pi * standard.coefficients.diagonal() ** 2).sum()
     return constant
-
-
-def maximise(panel: Panel, layout: Layout, reml: bool, names: Sequence[str] = ()) -> Optimum:
-    return solve(panel, layout, reml, names).optimum
