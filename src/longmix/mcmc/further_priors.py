@@ -76,6 +76,6 @@ def _of_hazard(
     levels = 1 if event.baseline.kind == "weibull" else size  # the other bases sum to 1
     centring = np.eye(len(means))
     centring[:levels, levels:] = means[levels:]
-    baseline = [Distribution("normal", (math.log(event.count / exposure.sum()), 5))] * levels
+    baseline = [Distribution("normal", (math.log(event.count / exposure.sum()), 10))] * levels
     baseline += [Distribution("normal", (0, 2.5))] * (size - levels)
     return baseline + [Distribution("normal", (0, 10 / own)) for own in unexplained(covariance)], centring
