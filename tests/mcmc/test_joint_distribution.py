@@ -181,6 +181,7 @@ FAULTS = {
     "draw_censored": ("limits", "limits.inverse_sd", 0.7),
     "walk_spread": ("two limits, with spread", "spreads.prior", [1, 1.3]),
     "walk_processes": ("ou", "processes.prior", [1, 1, 1.3]),
+    "walk_collapsed_spread": ("centres with a process", "spreads.prior", [1, 1.3]),
     "equations_from_filter": ("ou", "processes.inverse_sd", 0.5),
     "draw_processes": ("ou", "processes.gaps", 1.5),
     "draw_processes, its skew": ("ou", "whole.residuals.prior.skew", 1.6),

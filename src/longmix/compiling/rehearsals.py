@@ -106,6 +106,6 @@ REHEARSALS: dict[str, Callable[[], None]] = {
     "sample, ordinal": partial(_sampled, f"stage ~ {_LEVEL}", family="ordinal"),
     "sample, limits": partial(_sampled, f"limited ~ {_LINE}"),
     "sample, an event": partial(_sampled, f"y ~ {_LINE}", **_LATE),
-    "sample, ou": partial(_sampled, f"y ~ {_LEVEL} + ou(t | id)"),
+    "sample, ou": partial(_sampled, f"y ~ {_LEVEL} + ou(t | id)", sigma="~ arm"),
     "sample, sigma and centres": partial(_sampled, f"y ~ {_LEVEL} + {_CENTRE}", sigma="~ arm"),
 }

@@ -8,7 +8,7 @@ from longmix.mcmc.late_entry import new_unseen
 from longmix.mcmc.moves.centres import Nesting
 from longmix.mcmc.moves.guided import Guide
 from longmix.mcmc.moves.limits import Limits
-from longmix.mcmc.moves.processes import Processes
+from longmix.mcmc.moves.processes import CollapsedSpread, Processes
 from longmix.mcmc.moves.spread import Spreads
 from longmix.mcmc.moves.terms import Terms
 from longmix.mcmc.moves.unseen import Unseen
@@ -41,6 +41,7 @@ class Parts:
     limits: Limits | None
     spreads: Spreads | None
     processes: Processes | None
+    collapsed_spread: CollapsedSpread | None
 
 
 def new_parts(target: TargetDistribution, start: Parameters) -> Parts:
@@ -53,6 +54,9 @@ def new_parts(target: TargetDistribution, start: Parameters) -> Parts:
     guided = target.has_terms or (target.n_centres and target.model.layout.scaled)
     terms = new_terms(target, start, views) if guided else None
     subjects, centres = _split(target, whole, views) if target.n_centres else (whole, None)
+    spreads = new_spreads(target, views["spreads"], inverse_sd) if len(views["spreads"]) else None
+    processes = new_processes(target, views["processes"], inverse_sd) if residuals.processes else None
+    both = CollapsedSpread(spreads, processes, spreads.steps.copy()) if spreads and processes else None
     return Parts(
         whole=whole,
         subjects=_stage(subjects, whole, subjects, np.arange(target.n_subjects), views, terms),
@@ -60,8 +64,9 @@ def new_parts(target: TargetDistribution, start: Parameters) -> Parts:
         terms=terms if target.has_terms else None,
         unseen=new_unseen(target, terms) if terms and target.late else None,
         limits=new_limits(target, inverse_sd) if target.panel.has_limits else None,
-        spreads=new_spreads(target, views["spreads"], inverse_sd) if len(views["spreads"]) else None,
-        processes=new_processes(target, views["processes"], inverse_sd) if residuals.processes else None,
+        spreads=spreads,
+        processes=processes,
+        collapsed_spread=both,
     )
 
 

@@ -20,7 +20,12 @@ from longmix.mcmc.moves.own_parameters import (
     refresh_terms,
     walk_family_parameters,
 )
-from longmix.mcmc.moves.processes import draw_processes, equations_from_filter, walk_processes
+from longmix.mcmc.moves.processes import (
+    draw_processes,
+    equations_from_filter,
+    walk_collapsed_spread,
+    walk_processes,
+)
 from longmix.mcmc.moves.scale import draw_conjugate_scale, move_noncentred_scale, walk_incomplete_scale
 from longmix.mcmc.moves.shifts import draw_shifts
 from longmix.mcmc.moves.skew import walk_skew
@@ -66,6 +71,7 @@ def choose_moves(target: TargetDistribution, parts: Parts) -> list[Move]:
             *(_centres(target, parts, parts.centres) if parts.centres else []),
             *_effects(parts, parts.subjects),
             *_refreshed(parts),
+            (walk_collapsed_spread, whole, parts.collapsed_spread, parts.collapsed_spread),
             (draw_processes, whole, parts.processes, parts.processes),
             *(_lines(target, parts) if residuals.skewed and not parts.processes else []),
             (

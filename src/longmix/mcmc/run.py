@@ -69,7 +69,7 @@ def run_chains(
 
 
 def _run(target: TargetDistribution, fit: Parameters, settings: RunSettings, report: ProgressReport) -> Draws:
-    reference = int(np.abs(fit.loadings / target.priors.units.loadings).argmax())
+    reference = int(np.abs(fit.loadings - 1).argmin())  # the outcome that the fit's are relative to
     streams = [
         np.random.Generator(np.random.SFC64(s))
         for s in np.random.SeedSequence(settings.seed).spawn(settings.chains)

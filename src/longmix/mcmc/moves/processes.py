@@ -15,6 +15,7 @@ from longmix.mcmc.moves.equations import fixed_column
 from longmix.mcmc.moves.filter import SlotGains, SlotSystem, add_smoothed_shocks, gains, states_from, whiten
 from longmix.mcmc.moves.level import cholesky_log_prior, refresh_precision
 from longmix.mcmc.moves.metropolis import accept, propose, tune
+from longmix.mcmc.moves.spread import Spreads, shift_spread
 from longmix.mcmc.state import ChainState, LevelState
 from longmix.numerics.arrays import Floats, Ints
 from longmix.numerics.cholesky import cholesky
@@ -39,6 +40,13 @@ class Processes:
     paths: Floats  # (normal outcomes, rows) in the data's units. The chain's outcomes have them taken off.
     collapsed: bool  # whether the parameters' steps integrate the subjects' effects out too
     directions: Floats  # (steps, values and normal outcomes) the last are the logs of the residuals' scales
+    steps: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class CollapsedSpread:
+    spreads: Spreads
+    processes: Processes
     steps: Floats
 
 
@@ -89,6 +97,32 @@ def _log_density(state: ChainState, processes: Processes) -> float:
         for a in range(len(factors)):
             total += sum_logs(factors[a, a])
     return total
+
+
+@kernel
+def walk_collapsed_spread(state: ChainState, both: CollapsedSpread, rng: Generator) -> None:
+    """The coefficients of the log residual SD. Drawn processes would fix the residuals, and so pin them."""
+    spreads, roots = both.spreads, _precision_roots(state.residuals)
+    current = _log_likelihood(state, both.processes, roots)
+    for k in range(len(spreads.spans) - 1):
+        for j in range(spreads.spans[k], spreads.spans[k + 1]):
+            step = propose(both.steps[j], rng)
+            gain = shift_spread(state, spreads, k, j, step)
+            proposed = _log_likelihood(state, both.processes, roots)
+            accepted = accept(proposed - current + gain, rng)
+            both.steps[j] = tune(state, both.steps[j], accepted)
+            if accepted:
+                current = proposed
+            else:
+                shift_spread(state, spreads, k, j, -step)
+
+
+@kernel
+def _log_likelihood(state: ChainState, processes: Processes, roots: Floats) -> float:
+    system = _system(state, processes, roots)
+    found, residuals = gains(system), _residuals(state, processes, roots)
+    whiten(system, found, residuals)
+    return sum_logs(found.roots.ravel()) - dot(residuals.ravel(), residuals.ravel()) / 2
 
 
 @kernel

@@ -70,6 +70,19 @@ def _walk(state: ChainState, spreads: Spreads, k: int, rng: Generator) -> None:
 
 
 @kernel
+def shift_spread(state: ChainState, spreads: Spreads, k: int, j: int, step: float) -> float:
+    """Along direction j, which is outcome k's, with the half-normals held. Gives the gain in prior and Jacobian."""
+    level, column, before = state.residuals, spreads.columns[j], _log_prior(spreads, spreads.values)
+    residuals, factors = times(values(level, k), level.units.seen[k], 1.0), np.empty(len(column))
+    for i in range(len(column)):
+        factors[i] = exp(-step * column[i])
+        level.noise[k, i] += residuals[i] * (factors[i] - 1)
+    _rescale_rows(state, spreads, k, factors)
+    add(spreads.values, spreads.directions[j], step)
+    return _log_prior(spreads, spreads.values) - before - step * dot(column, level.units.seen[k])
+
+
+@kernel
 def _log_prior(spreads: Spreads, coefficients: Floats) -> float:
     out = 0.0
     for j in range(len(coefficients)):
