@@ -179,3 +179,11 @@ def test_workbook_sheets_merged_ids_and_mixed_cells(tmp_path):
     found = longmix.read(path, sheet="labs", decimal=",", date="day", subject="id", time_unit="weeks")
     assert found[["id", "value", "weeks"]].values.tolist() == [["A", 1.234, 0], ["A", 1234.5, 1]]
     assert longmix.read(path, sheet="labs").value.tolist() == ["1.2340", "1.234,5"]
+
+
+def test_a_workbook_with_too_many_cells_is_not_called_damaged(tmp_path):
+    book = openpyxl.Workbook()
+    book.active["A1"], book.active["CW1000000"] = "id", 1
+    book.save(tmp_path / "t.xlsx")
+    with pytest.raises(longmix.DataError, match=r"xlsx'. A sheet spans 101,000,000 cells.*is 100,000,000"):
+        longmix.read(tmp_path / "t.xlsx")

@@ -1,6 +1,7 @@
 """Excel and OpenDocument workbooks."""
 
 import datetime
+import re
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ from longmix.io.layout import HEAD, Skipped, column_names, find_header
 from longmix.io.options import Options, option
 from longmix.io.texts import Sheet, Texts
 
+_TOO_LARGE = re.compile(r"Cell limit exceeded \((\d+) cells requested, max (\d+)\)")
+
 
 def read_workbook(path: Path, options: Options) -> Sheet:
     if zipfile.is_zipfile(path):
@@ -25,6 +28,11 @@ def read_workbook(path: Path, options: Options) -> Sheet:
         with CalamineWorkbook.from_path(path) as book:
             rows = _rows(_choose(book, options.sheet, with_merges), with_merges)
     except CalamineError as error:
+        if found := _TOO_LARGE.search(str(error)):
+            raise DataError(
+                f"A sheet spans {int(found[1]):,} cells, and a workbook's limit is {int(found[2]):,}. Delete any stray "
+                "cell far from the table, or save the sheet as CSV."
+            ) from None
         raise DataError(f"It is not a workbook, or is damaged or locked with a password ({error}).") from None
     head, skipped = list(map(_as_text, rows[: HEAD + (options.header_row or 0)])), Skipped()
     position, start = find_header(head, options)
