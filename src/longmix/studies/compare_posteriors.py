@@ -9,7 +9,7 @@ from longmix.design.formula import parse
 from longmix.design.responses import resolve_families
 from longmix.errors import ModelError, listed
 from longmix.fitting.posterior import estimate_posterior
-from longmix.io.cells import label
+from longmix.io.cells import labels_of
 from longmix.mcmc.criteria import total_error
 from longmix.model.blocks import heavy
 from longmix.model.families import FAMILIES
@@ -20,6 +20,7 @@ from longmix.results.criteria import DRAWS, MEANING, Criteria, criteria
 from longmix.results.document import Document, Section
 from longmix.results.estimate import Problem, Unconverged
 from longmix.results.posterior import PosteriorEstimate, distribution_options
+from longmix.results.subject_likelihoods import subject_ids
 from longmix.studies.cells import by_model, with_se
 from longmix.studies.compare import hazard_sections
 from longmix.studies.ranking import Ranking, differing_links, require_same_values, said_once, stacked
@@ -65,12 +66,12 @@ def rank_distributions(problem: Problem, **options: Any) -> Ranking:
 
 def rank_posteriors(estimates: Mapping[str, PosteriorEstimate], draws: int = DRAWS) -> Ranking:
     require_same_values(estimates)
+    ids = _paired_ids(estimates)
     judged = {name: criteria(estimate, draws) for name, estimate in estimates.items()}
     table = pd.DataFrame([own.figures for own in judged.values()], index=list(judged)).rename_axis("model")
     table = table.astype({"refits": int}).assign(converged=[own.converged for own in estimates.values()])
     table = table.sort_values("elpd_loo", ascending=False, kind="stable")
-    # Two panels of the same rows may hold the subjects in different orders.
-    pointwise = {name: _by_subject(own) for name, own in judged.items()}
+    pointwise = {name: own.subjects["elpd_loo"].set_axis(ids[name]) for name, own in judged.items()}
     gaps = [pointwise[name] - pointwise[table.index[0]] for name in table.index]
     table.insert(2, "elpd_diff", [gap.sum() for gap in gaps])
     table.insert(3, "se_diff", [total_error(gap.to_numpy()) for gap in gaps])
@@ -86,8 +87,20 @@ def rank_posteriors(estimates: Mapping[str, PosteriorEstimate], draws: int = DRA
     return Ranking(table, estimates, coefficients, document)
 
 
-def _by_subject(judged: Criteria) -> pd.Series:
-    return judged.subjects["elpd_loo"].set_axis(judged.subjects["subject"].map(label))
+def _paired_ids(estimates: Mapping[str, PosteriorEstimate]) -> dict[str, list[str]]:
+    """Two panels of the same rows may hold the subjects in different orders, and one may name them centre/id."""
+    ids = {name: list(labels_of(subject_ids(own))) for name, own in estimates.items()}
+    if len(set(map(frozenset, ids.values()))) > 1:
+        for name in (name for name, own in estimates.items() if own.design.parsed[0].hierarchy.within):
+            ids[name] = [text.rpartition("/")[2] for text in ids[name]]
+    if len({tuple(sorted(own)) for own in ids.values()}) > 1 or any(
+        len(set(own)) < len(own) for own in ids.values()
+    ):
+        raise ModelError(
+            f"{listed(map(repr, estimates))} cannot be compared: they divide the rows into different subjects, so they "
+            "predict different things. If ids repeat across centres, give each subject an id of their own."
+        )
+    return ids
 
 
 def _warnings(estimates: Mapping[str, PosteriorEstimate], judged: Mapping[str, Criteria]) -> tuple[str, ...]:
