@@ -1,4 +1,6 @@
 import html
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -82,6 +84,24 @@ def test_the_true_model_expects_the_observed_incidence(delayed):
     exits = Exits.of(estimate.data)
     times, fitted = fitted_incidence(estimate, np.arange(len(exits)), 6.0)
     assert fitted == pytest.approx(Incidence.of(exits).at(times).share, abs=0.015)
+
+
+def test_the_expected_incidence_keeps_the_skew_of_the_effects():
+    plan = PLAN | {"effects": {"scale": [2, 0.3], "skew": [25, 0]}, "dropout": 0}
+    truth = longmix.scenario(FORMULA, **plan, event=EVENT, hazards={"value(egfr)": -0.2}, event_share=0.3)
+    cohorts, data = truth.draw, truth.simulate(20_000, seed=1).drop_duplicates("id")
+    events = cohorts.follow_up
+    others = dict(zip(("baseline_0", "hazard_0"), np.split(events.thetas[0], [2]), strict=True))
+    known = SimpleNamespace(
+        typical=replace(cohorts.parameters, others=others),
+        data=SimpleNamespace(follow_up=events.template),
+        aliasing=SimpleNamespace(expand=lambda coefficients: coefficients),
+        design=events.design,
+        model=cohorts.model,
+    )
+    times, fitted = fitted_incidence(known, np.arange(4), 6.0)
+    observed = [((data.exit <= time) & (data.failed == 1)).mean() for time in times]
+    assert fitted[0] == pytest.approx(observed, abs=0.012)
 
 
 def test_the_report_tells_of_the_event(fit, tmp_path):

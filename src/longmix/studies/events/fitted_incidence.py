@@ -24,14 +24,16 @@ def fitted_incidence(estimate: Estimate, subjects: Ints, end: float) -> tuple[Fl
     whole = replace(point, coefficients=np.nan_to_num(estimate.aliasing.expand(point.coefficients)))
     own = tuple(thetas(point.arrays, len(estimate.design.events)))
     events, times = EventTimes(estimate.design, whole, own, known, np.empty(0)), end * EDGES
-    subjects = rng.permutation(subjects)[:_SUBJECTS]
+    subjects, blocks = rng.permutation(subjects)[:_SUBJECTS], estimate.model.layout.effect_blocks
     fewest = _FEWEST_PAIRS_IF_DELAYED if known.entry.any() else _FEWEST_PAIRS
     pairs = int(np.clip(_DRAWS // (2 * len(subjects)), fewest, _AT_ONCE // 2))
     at_risk, leaving = np.zeros(len(times) - 1), np.zeros((len(own), len(times) - 1))
     for part in np.array_split(subjects, -(-2 * pairs * len(subjects) // _AT_ONCE)):
-        half = draw_level(point.effects, estimate.model.layout.effect_blocks, len(part) * pairs, rng)
+        half = draw_level(point.effects, blocks, len(part) * pairs, rng)
+        # The opposite of a skewed draw has the opposite skew.
+        other = draw_level(point.effects, blocks, len(half), rng) if point.effects.skew.any() else -half
         chosen = np.tile(part.repeat(pairs), 2)
-        logs = events.log_spans(chosen, np.full(len(chosen), end), np.concatenate([half, -half]))
+        logs = events.log_spans(chosen, np.full(len(chosen), end), np.concatenate([half, other]))
         spans = np.exp(logs.clip(-LARGEST_LOG, LARGEST_LOG)).reshape(len(own), 2, len(part), pairs, -1)
         total = spans.sum(axis=0)
         free = np.exp(-np.pad(total[..., :-1].cumsum(axis=-1), [(0, 0)] * 3 + [(1, 0)]))
