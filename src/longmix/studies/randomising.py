@@ -58,7 +58,7 @@ def without_baseline_gap(
     """Each outcome's. Every arm is moved to the reference arm's mean at time 0, and keeps its changes from there."""
     if (baseline := baseline_visit(design, time)) is None:
         return list(coefficients)
-    start, found = table.assign(**{time: baseline}), []
+    start, found = _at_baseline(design, table, next(iter(reference)), time, baseline), []
     for k, own in enumerate(coefficients):
         later, first, theirs = (
             columns_and_offsets(design, rows, k)[0] for rows in (table, start, start.assign(**reference))
@@ -70,3 +70,29 @@ def without_baseline_gap(
             )
         found.append(moved)
     return found
+
+
+def following_time(design: Design, table: pd.DataFrame, arm: str, time: str) -> list[str]:
+    """The covariates along which the arms differ, and which follow from time, as weeks do from a visit's label."""
+    terms = (
+        {n for factor in term for n in factor.variables} for f in design.parsed for term in f.right.fixed
+    )
+    names = sorted({name for term in terms if arm in term for name in term} - {arm, time})
+    if not names:
+        return []
+    within, at_one_time = (
+        table.groupby(key, observed=True)[names].nunique().max() for key in (design.subject, time)
+    )
+    return [name for name in names if within[name] > 1 and at_one_time[name] == 1]
+
+
+def _at_baseline(design: Design, table: pd.DataFrame, arm: str, time: str, baseline: Any) -> pd.DataFrame:
+    """What follows from time goes back with it, or the effect along it would pass for a gap at the start."""
+    names, first = following_time(design, table, arm, time), table[table[time] == baseline]
+    if names and first.empty:
+        raise ModelError(
+            f"The arms cannot be made equal at time 0, where {names[0]!r} is not known. Add that visit, or write "
+            f"{names[0]!r} in the formula as a function of {time!r}."
+        )
+    same = np.zeros(len(table), dtype=np.intp)
+    return table.assign(**{time: baseline}, **{name: first[name].array.take(same) for name in names})

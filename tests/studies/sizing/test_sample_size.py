@@ -336,3 +336,39 @@ def test_an_ordinal_scenario_is_sized():
     )
     assert size.difference == pytest.approx(0.8)
     assert size.table["estimate"].iloc[-1] == pytest.approx(0.8, abs=0.1)
+
+
+@pytest.fixture(scope="module")
+def labelled():
+    """The arms differ along t, and the covariance is over the visits' labels."""
+    data = longmix.scenario(
+        "y ~ arm * t + (1 + t | id)",
+        visits={"t": [0, 1, 2, 3]},
+        groups={"arm": ["a", "b"]},
+        coefficients={"t": -3, "armb:t": 1.5},
+        effects=[10, 2],
+        residuals=4,
+    ).simulate(120, seed=1)
+    return data.assign(visit="Week " + data["t"].astype(str))
+
+
+def test_a_number_that_follows_the_visit_moves_with_it(labelled):
+    two, one = (longmix.fit(f"y ~ arm * t + us({visit} | id)", labelled) for visit in ("visit", "factor(t)"))
+    with pytest.raises(ModelError, match="name it with time="):
+        longmix.sample_size(two, replicates=0)
+    found, expected = longmix.sample_size(two, time="visit", **QUICK), longmix.sample_size(one, **QUICK)
+    assert found.difference == pytest.approx(3 * two.coefficients["estimate"].iloc[-1])
+    assert_allclose(
+        found.table[["subjects", "power", "estimate"]],
+        expected.table[["subjects", "power", "estimate"]],
+        rtol=1e-4,
+    )
+
+
+def test_randomising_keeps_an_effect_along_what_follows_time(labelled):
+    fit = longmix.fit("y ~ arm * (t + squared) + (1 + t | id)", labelled.eval("squared = t * t"))
+    truth = longmix.scenario(fit, randomised="arm", time="t")
+    expected = fit.coefficients["estimate"].mask(fit.coefficients["term"] == "armb", 0)
+    assert_allclose(truth.truth["truth"], expected, atol=1e-9)
+    with pytest.raises(ModelError, match="'squared', which follows from 't'"):
+        longmix.sample_size(truth, time="t", **QUICK)

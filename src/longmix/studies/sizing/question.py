@@ -1,9 +1,11 @@
 """The one comparison that a trial is sized for, and its test."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from longmix.design.records import Design
@@ -15,6 +17,7 @@ from longmix.results.population.curve import curve
 from longmix.results.population.groups import value_of
 from longmix.results.questions import is_stepped, number, rate
 from longmix.studies.dropout.request import flag
+from longmix.studies.randomising import following_time
 from longmix.studies.sizing.pilot import Arms
 from longmix.studies.sizing.protocol import OF_SLOPES, Protocol
 
@@ -30,15 +33,25 @@ class Question:
     weights: tuple[float, ...]
     knot: float | None = None
     per: float = 1.0  # turns a change in one unit of the time column into a slope
+    along: Mapping[str, Any] = field(default_factory=dict)  # at one visit, the covariates that follow from it
 
     @classmethod
-    def of(cls, design: Design, time: str, arms: Arms, visits: list[Any], protocol: Protocol) -> "Question":
-        compared = " - ".join(arms.names[::-1])
+    def of(
+        cls, design: Design, time: str, arms: Arms, visits: list[Any], protocol: Protocol, table: pd.DataFrame
+    ) -> "Question":
+        """`table` has some subjects' covariates at those visits."""
+        compared, following = " - ".join(arms.names[::-1]), following_time(design, table, arms.name, time)
         if is_stepped(design, time):
             protocol.refuse(OF_SLOPES, f"the model takes {time!r} as separate visits, so it has no slopes.")
             visit = visits[-1] if protocol.visit is None else value_of(design, time, protocol.visit)
             require_choice("visit", label(visit), list(map(label, visits)))
-            return cls(f"{compared} at {label(visit)}", time, arms, (visit,), (1.0,))
+            along = {name: table.loc[table[time] == visit, name].tolist()[0] for name in following}
+            return cls(f"{compared} at {label(visit)}", time, arms, (visit,), (1.0,), along=along)
+        if following:
+            raise ModelError(
+                f"The arms differ along {following[0]!r}, which follows from {time!r} and would stand still as that "
+                f"moves. Write it in the formula as a function of {time!r}. If it is the visit, name it with time=."
+            )
         knots = design.hinges(time) if protocol.knot is None else {protocol.knot}
         knot, per = knots.pop() if len(knots) == 1 else None, rate(time, (0, 1), protocol.time_unit)
         end = visits[-1] if protocol.end is None else protocol.end
@@ -73,7 +86,11 @@ class Question:
 
     def rows(self, estimate: Estimate) -> Floats:
         """(1, coefficients). Offsets are the same in both arms."""
-        settings = [{self.arms.name: arm, self.time: time} for arm in self.arms.levels for time in self.times]
+        settings = [
+            {self.arms.name: arm, self.time: time, **self.along}
+            for arm in self.arms.levels
+            for time in self.times
+        ]
         return curve(estimate, 0, settings).combined(self.mixing[None]).weights
 
 

@@ -135,7 +135,8 @@ def as_it_is(scenario: Scenario, protocol: Protocol) -> Trial:
     visits = (
         list(visits_of(estimate.design, time, "The last visit")) if stepped else sorted(table[time].unique())
     )
-    question = Question.of(estimate.design, time, arms, visits, protocol)
+    table = table.assign(**{estimate.design.subject: estimate.panel.subject_of_row})
+    question = Question.of(estimate.design, time, arms, visits, protocol, table)
     return Trial(
         scenario,
         question,

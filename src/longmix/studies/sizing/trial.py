@@ -72,7 +72,8 @@ class Trial:
     @classmethod
     def of(cls, pilot: Pilot, protocol: Protocol, events: Statement) -> "Trial":
         arms, allocation = pilot.arms, protocol.allocation or 1.0
-        question = Question.of(pilot.design, pilot.time, arms, pilot.visits, protocol)
+        table = _table(pilot, pilot.visits)
+        question = Question.of(pilot.design, pilot.time, arms, pilot.visits, protocol, table)
         design, grid = _with_arms(pilot, question), _grid(pilot, question)
         means = _stated_means(pilot, question, protocol, grid)
         columns, offsets = columns_and_offsets(design, _table(pilot, grid))
@@ -82,7 +83,6 @@ class Trial:
                 "The pilot's formula cannot take the means that are stated. Give it the terms for them, such as "
                 f"{arms.name} * ({pilot.time} + hinge({pilot.time}, knot)), or fit it without {arms.name!r}."
             )
-        table = _table(pilot, pilot.visits)
         scenario = planning.on_visits(
             pilot.description,
             design,
