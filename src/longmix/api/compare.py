@@ -139,6 +139,7 @@ def compare_covariances(
     structures: Sequence[str] | None = None,
     method: str | None = None,
     inference: str | None = None,
+    events: Any = None,
     **model: Unpack[ModelOptions],
 ) -> Comparison:
     """Fit and rank the covariances over visits, each in the place of the formula's own, such as us(visit | id).
@@ -149,9 +150,10 @@ def compare_covariances(
     require_known(compare_covariances, model, OPTIONS)
     options: dict[str, Any] = {"method": method, "inference": inference}
     tried = VISIT_STRUCTURES if structures is None else structures
-    ranking = rank_covariances(Specification.of(formula, **model), data, tried, **options)
+    ranking = rank_covariances(Specification.of(formula, **model), data, tried, events, **options)
     announce(ranking.document.warnings)
     given = {"structures": None if structures is None else list(structures), **model, **options}
+    given["events"] = None if events is None else EVENTS
     return Comparison.of(ranking, Call("longmix.compare_covariances", (formula, DATA), given))
 
 

@@ -12,7 +12,7 @@ from longmix.api.simulate import scenario_of
 from longmix.design.build import build
 from longmix.errors import ModelError
 from longmix.model.specification import OPTIONS, split_options
-from longmix.results.calls import DATA, Call, Name
+from longmix.results.calls import DATA, EVENTS, Call, Name
 from longmix.studies import performance, ratio, structures
 from longmix.studies import study as simulation
 from longmix.studies.compare import for_structures, rank_structures
@@ -71,6 +71,7 @@ def study_structures(
     *,
     method: str | None = None,
     quadrature: int | None = None,
+    events: Any = None,
     seed: int | None = None,
     **options: Any,
 ) -> StructureStudy:
@@ -80,11 +81,12 @@ def study_structures(
     """
     require_known(study_structures, options, OPTIONS, RUNNING)
     model, running = split_options(options)
-    runner, dataset = Runner(**running), build(for_structures(formula, model), data)
+    runner, dataset = Runner(**running), build(for_structures(formula, model), data, events=events)
     ranking = rank_structures(dataset, method=method, quadrature=quadrature)
     result = structures.study_structures(ranking, replicates, seed, runner)
     announce(result.warnings)
     given = model | {"method": method, "quadrature": quadrature, "seed": result.seed}
+    given["events"] = None if events is None else EVENTS
     call = Call("longmix.study_structures", (formula, DATA, replicates), given)
     return StructureStudy.of(result, call=call, basis=ranking.estimates)
 

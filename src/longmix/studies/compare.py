@@ -97,7 +97,9 @@ def rank_structures(dataset: Dataset, **options: Any) -> Ranking:
 
 
 @working("fitting each covariance")
-def rank_covariances(specification: Specification, data: Any, structures: Any, **options: Any) -> Ranking:
+def rank_covariances(
+    specification: Specification, data: Any, structures: Any, events: Any = None, **options: Any
+) -> Ranking:
     """The model under each covariance over visits. Those that fail come last, each with its reason."""
     if isinstance(structures, str) or not pd.api.types.is_list_like(structures) or not len(structures):
         raise ModelError('structures takes a list, such as ["us", "toeph", "ar1"].')
@@ -107,7 +109,7 @@ def rank_covariances(specification: Specification, data: Any, structures: Any, *
     estimates, errors = {}, {}
     for name, own in candidates.items():
         try:
-            if not (estimate := fit_likelihood(prepare(own, data), **options)).converged:
+            if not (estimate := fit_likelihood(prepare(own, data, events), **options)).converged:
                 raise ModelError("It did NOT converge: no maximum could be verified.")
             if not estimate.model.layout.residuals.covariances:
                 raise ModelError(
