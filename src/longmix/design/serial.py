@@ -34,6 +34,19 @@ def settled(
     return formulas
 
 
+def require_effects_for_hazard(formulas: tuple[Formula, ...]) -> None:
+    """A hazard needs a random term, which some covariances leave no room for. `formulas` are `settled`."""
+    if any(formula.right.random for formula in formulas):
+        return
+    terms = [formula.right.serial[0] for formula in formulas if formula.right.serial]
+    if len(terms) == len(formulas) and all(term.name in ("us", *_WITH_INTERCEPT) for term in terms):
+        raise ModelError(
+            f"A hazard follows the subjects' random effects, and {terms[0].call.label} leaves no room for a random "
+            f"intercept. Put random terms in its place, such as (1 + t | {formulas[0].subject}), with ar1 or ou beside "
+            "them if they are not enough."
+        )
+
+
 def respelling_notes(formulas: tuple[Formula, ...]) -> list[str]:
     typed = dict.fromkeys(call for formula in formulas for call in formula.right.respelled)
     return [

@@ -14,6 +14,7 @@ from longmix.design.events.cohort import Cohort, curve_covariates, subjects_name
 from longmix.design.events.hazards import hazard_columns
 from longmix.design.expression import Expression
 from longmix.design.records import Dataset, Design, FollowUp, Variable
+from longmix.design.serial import require_effects_for_hazard
 from longmix.design.values import Labels
 from longmix.errors import DataError, listed
 from longmix.io.cells import label
@@ -33,6 +34,7 @@ _UNOBSERVED = 0.25  # the first entry, over the last exit
 def with_follow_up(dataset: Dataset, cohort: Cohort, formulas: tuple[EventFormula, ...]) -> Dataset:
     """The subjects with values come first, in the panel's order."""
     design, seen = dataset.design, cohort.visits.owner[dataset.rows[dataset.panel.starts[:-1]]]
+    require_effects_for_hazard(design.parsed)
     unseen = ~cohort.incomplete
     unseen[seen] = False
     chosen = np.concatenate([seen, np.flatnonzero(unseen)])
