@@ -135,6 +135,30 @@ def test_rows_to_predict_at_keep_the_spelling_of_labels(tmp_path, monkeypatch, c
     assert json.loads(capsys.readouterr().out)[0]["estimate"] == pytest.approx(110, abs=1)
 
 
+def test_a_centre_called_na_is_that_centre_in_new_tables(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    rng, subject = np.random.default_rng(0), np.repeat(np.arange(48), 3)
+    y = 20 * (subject % 4) + rng.normal(size=48)[subject] + rng.normal(size=144)
+    region = np.array(["AF", "AS", "EU", "NA"])[subject % 4]
+    pd.DataFrame({"id": subject, "y": y, "region": region}).to_csv("t.csv", index=False)
+    main(["fit", "t.csv", "y ~ 1 + (1 | region) + (1 | id)", "--text", "region", "--save", "m.longmix"])
+
+    def predicted(rows, past):
+        (tmp_path / "rows.csv").write_text(rows)
+        (tmp_path / "past.csv").write_text(past)
+        capsys.readouterr()
+        main(["predict", "m.longmix", "--rows", "rows.csv", "--history", "past.csv", "--json", "--force"])
+        return json.loads(capsys.readouterr().out)[0]
+
+    past = pd.DataFrame({"id": [90], "region": pd.Categorical(["NA"]), "y": 66})
+    expected = longmix.load("m.longmix").predict(past[["id"]], history=past, force=True).estimate[0]
+    assert 61 < expected < 65
+    both = predicted("id,region\n90,NA\n", "id,region,y\n90,NA,66\n")
+    assert (both["region"], both["estimate"]) == ("NA", pytest.approx(expected))
+    assert predicted("id,note\n90,x\n", "id,region,y\n90,NA,66\n")["estimate"] == pytest.approx(expected)
+    assert predicted("id,region\n90,NA\n", "id,y\n90,66\n")["estimate"] == pytest.approx(expected)
+
+
 def test_the_readers_warnings_reach_every_output(clinic, tmp_path, capsys):
     (tmp_path / "titled.csv").write_text("Secret title\n" + (tmp_path / "t.csv").read_text())
     warning = "Not read as data: line 1, above the header."

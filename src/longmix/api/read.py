@@ -21,7 +21,8 @@ def read(path: str | PathLike[str], **options: Any) -> pd.DataFrame:
 
     - Layout: `sheet`, `delimiter`, `decimal`, `encoding`, `header_row`, `footer_rows`.
     - Cells: `missing`, as a list of marks or a dict of them by column; `text`.
-    - Rows: `where`, a test such as "PARAMCD == 'EGFR' & AVISITN > 0".
+    - Rows: `where`, a test such as "PARAMCD == 'EGFR' & AVISITN > 0". It selects from this file alone: to leave
+      subjects out of a joint model, select from its table of events too.
     - Dates into time: `date`, `subject`, `time_unit`, `baseline`, `date_order`, `earliest_year`.
     - One row per test: `test`, `value`, `subject`, `visit` or `date`, `duplicates`.
     - One column per visit: `wide`, `visit`.

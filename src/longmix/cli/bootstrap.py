@@ -46,7 +46,7 @@ def bootstrap(
 
     reporting.check(file)
     formulas, options = one_or_many(formula), model.keywords() | likelihood.keywords()
-    data, options = source.read_for(file, formulas), for_fit(options, formulas)
+    data, options = for_fit(file, formulas, options, source)
     fit = longmix.fit(formulas, data, **options)
     if against is None:
         result = fit.bootstrap(**run.keywords())

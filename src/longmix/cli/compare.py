@@ -89,7 +89,7 @@ def compare(
         options.setdefault("seed", secrets.randbits(32))  # one for all, so that --seed can give them again
     else:
         options.pop("progress", None)  # a fit shows none
-    data, options = source.read_for(file, formulas), for_fit(options, formulas)
+    data, options = for_fit(file, formulas, options, source)
     if against:
         candidates = _candidates(formula, model.event, against)
         engine = longmix.sample if sampled else longmix.fit

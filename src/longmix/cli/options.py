@@ -44,8 +44,8 @@ class ModelOptions:
         A time to event whose hazard follows the markers, such as "Surv(exit, died) ~ age + value(egfr)". Repeat the
         option for competing events.
     events
-        A table with a row for each subject, if the event's columns are not with the visits. The reading options do
-        not apply to it.
+        A table with a row for each subject, if the event's columns are not with the visits. Subjects whom --where
+        excludes leave it too. The other reading options do not apply to it.
     baseline_hazard
         The default is spline.
     baseline_knots

@@ -23,9 +23,8 @@ def truth_from(
 
     if formula:
         formulas = one_or_many(formula)
-        return longmix.fit(
-            formulas, source.read_for(Path(origin), formulas), **for_fit(options, formulas)
-        ), {}
+        table, options = for_fit(Path(origin), formulas, options, source)
+        return longmix.fit(formulas, table, **options), {}
     refuse_all("without a file and a formula", options | source.given())
     if origin.lower().endswith(".toml"):
         return _plan(as_path(origin))

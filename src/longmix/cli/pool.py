@@ -83,8 +83,7 @@ def pool(
     else:
         require_dated_time(source, time)
     formulas, options = one_or_many(formula), model.timed(time).keywords() | likelihood.keywords()
-    options = for_fit(options, formulas)
-    table = as_read(source).read_for(file, formulas)
+    table, options = for_fit(file, formulas, options, as_read(source))
     if imputation not in table or table[imputation].isna().any():
         raise DataError(
             f"Every row needs its table's number in a column {imputation!r}. Name another with --imputation."

@@ -113,7 +113,7 @@ def predict(
     if rows is None:
         table = result.crossing(**options, **_window(result.estimate.design, crossing, start, end, times))
     else:
-        table = result.predict(read_rows(rows, result.estimate.design), **options)
+        table = result.predict(read_rows(rows, result.estimate), **options)
     output.write(marked(table, result.estimate))
     exit_unless_converged(result.estimate)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import Parameter
 
 from longmix.cli.options import LikelihoodOptions, ModelOptions, given, one_or_many, refuse, refuse_all
-from longmix.cli.source import AS_IT_IS, Source
+from longmix.cli.source import AS_IT_IS, Source, hierarchy_of, spelled_columns
 from longmix.errors import ModelError
 
 if TYPE_CHECKING:
@@ -35,9 +35,10 @@ def result_from(
         if rows is None:
             refuse("to a saved model, only to a new table", missing_codes=model.missing_codes)
     result = _result(file, formula, data, model, likelihood, source)
-    return result, None if history is None else source.read_as(
-        history, result.estimate.design.parsed[0].hierarchy
-    )
+    if history is None:
+        return result, None
+    estimate = result.estimate
+    return result, source.read_as(history, estimate.design.parsed[0].hierarchy, spelled_columns(estimate))
 
 
 def _is_saved(file: Path) -> bool:
@@ -64,21 +65,22 @@ def _result(
         # --missing-codes is also for the history and the rows to predict at.
         fixed = replace(model, missing_codes=None, confidence=None, events=None if data else model.events)
         refuse_all("to a saved model", fixed.keywords() | likelihood.keywords())
-        visits = data and source.read(data, subject_column(file))
-        result = load(file, visits, events=model.events and AS_IT_IS.read(model.events, subject_column(file)))
+        if data and model.events:
+            visits, events = source.read_with_events(data, model.events, subject_column(file))
+            result = load(file, visits, events=events)
+        else:
+            result = load(file, data and source.read(data, subject_column(file)))
         return result if model.confidence is None else result.with_confidence(model.confidence)
     refuse("to a table, only to a saved model", data=data)
     formulas = one_or_many(formula)
-    return fit(
-        formulas,
-        source.read_for(file, formulas),
-        **for_fit(model.keywords(), formulas),
-        **likelihood.keywords(),
-    )
+    table, options = for_fit(file, formulas, model.keywords(), source)
+    return fit(formulas, table, **options, **likelihood.keywords())
 
 
-def for_fit(options: dict[str, Any], formula: str | list[str]) -> dict[str, Any]:
-    """A command's options as `fit` and `sample` take them, with any table of events read."""
+def for_fit(
+    file: Path, formula: str | list[str], options: dict[str, Any], source: Source
+) -> tuple["pd.DataFrame", dict[str, Any]]:
+    """A command's table and options as `fit` and `sample` take them, with any table of events read."""
     own = dict(options)
     events, knots = own.pop("events", None), numbers("--baseline-knots", own.pop("baseline_knots", None))
     more = {"baseline": own.pop("baseline_hazard", None), "baseline_knots": knots}
@@ -90,7 +92,11 @@ def for_fit(options: dict[str, Any], formula: str | list[str]) -> dict[str, Any]
             baseline_hazard=more["baseline"],
             baseline_knots=knots,
         )
-    return own | given(more | {"events": events and AS_IT_IS.read_for(events, formula)})
+    if events and (hierarchy := hierarchy_of(formula)).centre is None:
+        table, events = source.read_with_events(file, events, hierarchy.subject)
+    else:  # beside centres, the model itself refuses an event
+        table, events = source.read_for(file, formula), events and AS_IT_IS.read_for(events, formula)
+    return table, own | given(more | {"events": events})
 
 
 def pairs(option: str, texts: tuple[str, ...]) -> dict[str, str]:

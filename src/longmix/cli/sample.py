@@ -58,8 +58,7 @@ def sample(
         refuse("without --table", table_of=table_of)
     reporting.check_names(formula)
     formulas, sampler = one_or_many(formula), sampling.keywords()
-    table = source.read_for(file, formulas)
-    options = for_fit(model.keywords(), formulas)
+    table, options = for_fit(file, formulas, model.keywords(), source)
     saving.check_model(formulas, table, options)
     result = api.sample(formulas, table, **options, **sampler)
     if not json:

@@ -112,9 +112,8 @@ def _multivariate(more: tuple[str, ...], options: dict[str, Any], source: Source
         cohort = longmix.simulate("transplant", seed=1)
         return longmix.study_structures(_PAPER_FORMULA, cohort, **{"family": "lognormal"} | options)
     formulas = one_or_many(more[1:])
-    return longmix.study_structures(
-        formulas, source.read_for(Path(more[0]), formulas), **for_fit(options, formulas)
-    )
+    data, options = for_fit(Path(more[0]), formulas, options, source)
+    return longmix.study_structures(formulas, data, **options)
 
 
 def _skew_truth(
@@ -128,8 +127,7 @@ def _skew_truth(
         refuse_all("without a file and a formula", options | source.given())
         return "skew"
     formulas = one_or_many(more[1:])
-    data = source.read_for(Path(more[0]), formulas)
-    model = for_fit(options, formulas)
+    data, model = for_fit(Path(more[0]), formulas, options, source)
     *_, flexible = rival_distributions(formulas, model.get("family", "gaussian")).values()
     # A fixed seed gives the same truth to a run that resumes from its checkpoint.
     return longmix.sample(formulas, data, **flexible, **model, **sampling, seed=1)

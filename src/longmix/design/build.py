@@ -104,8 +104,20 @@ def build(
     ):
         dataset = replace(dataset, warnings=warnings)
     if events is not None:
-        dataset = replace(dataset, usage=replace(dataset.usage, event_table=True))
+        dataset = _with_event_table(dataset, table, Table(events), cohort)
     return with_follow_up(dataset, cohort, hazards) if hazards else dataset
+
+
+def _with_event_table(dataset: Dataset, visits: Table, events: Table, cohort: Cohort) -> Dataset:
+    """With what was said as it was read. A table has notes only if its rows were selected."""
+    notes = (*dataset.usage.notes, *(f"The table of events: {text}" for text in events.notes))
+    warnings = (*dataset.warnings, *(text for text in events.warnings if text not in dataset.warnings))
+    if visits.notes and not events.notes and (count := len(cohort.subjects) - len(cohort.visits.subjects)):
+        warnings += (
+            f"The visits were selected with where=, but the table of events was not. Of its subjects, {count:,} have "
+            "no visits and stay in the hazard. If the test was meant to exclude them, select from that table too.",
+        )
+    return replace(dataset, usage=replace(dataset.usage, event_table=True, notes=notes), warnings=warnings)
 
 
 def apply(design: Design, data: Any, *, outcomes: bool) -> Dataset:

@@ -1,5 +1,8 @@
 """Selecting a table's rows by a test, such as PARAMCD == 'EGFR' & AVISITN > 0."""
 
+from collections.abc import Iterator
+from copy import copy
+
 import numpy as np
 import pandas as pd
 
@@ -36,6 +39,15 @@ class Where:
     def columns(self) -> tuple[str, ...]:
         return self._test.variables
 
+    @property
+    def parts(self) -> list["Where"]:
+        """The tests that & joins, which a row must all pass."""
+        parts = []
+        for test in _joined(self._test):
+            parts.append(part := copy(self))
+            part._test = test
+        return parts
+
     def rows(self, frame: pd.DataFrame) -> Bools:
         """Those where the test is true. One that needs a missing number is not."""
         try:
@@ -48,6 +60,16 @@ class Where:
 
     def _unusable(self, cause: str) -> DataError:
         return DataError(f"Cannot use where={self._text[:200]!r}. {cause}")
+
+
+def _joined(test: Expression) -> Iterator[Expression]:
+    match test:
+        case Call("&", [left, right]):
+            yield from (*_joined(left), *_joined(right))
+        case Call("!", [Call("|", [left, right])]):
+            yield from (*_joined(Call("!", (left,))), *_joined(Call("!", (right,))))
+        case _:
+            yield test
 
 
 def _truth(test: Expression, table: Table) -> Floats:

@@ -4,8 +4,9 @@ import csv
 import warnings
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -34,15 +35,26 @@ class Selector(Protocol):
     def rows(self, frame: pd.DataFrame) -> Bools: ...
 
 
-def read_with(path: Path, options: Options, where: Selector | None) -> pd.DataFrame:
+def read_with(
+    path: Path, options: Options, where: Selector | None, labels: Iterable[str] = ()
+) -> pd.DataFrame:
+    """The columns in `labels` are read as with `text`, if the file has them."""
     with _reading(path, options) as sheet:
-        return _table(sheet, options, where)[0]
+        text = (*options.text, *(name for name in labels if name in sheet.names))
+        return _table(sheet, replace(options, text=text), where)[0]
+
+
+def read_selected(path: Path, options: Options, where: Selector) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The table, and all the rows that it was selected from, before any reshaping."""
+    with _reading(path, options) as sheet:
+        table, *_, whole = _table(sheet, options, where)
+        return table, whole
 
 
 def read_to_copy(path: Path, options: Options, where: Selector | None) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The table, and the same with its cells as the file spells them. Reshaped, it has no other spelling."""
     with _reading(path, options) as sheet:
-        table, positions, rows = _table(sheet, options, where)
+        table, positions, rows, _ = _table(sheet, options, where)
         copy = table.copy(deep=False)
         if not (options.wide or options.test):
             spelled = as_spelled(sheet, options)
@@ -92,10 +104,13 @@ def _reader(suffix: str) -> tuple[Callable[[Path, Options], Sheet], tuple[str, .
 
 def _table(
     sheet: Sheet, options: Options, where: Selector | None
-) -> tuple[pd.DataFrame, list[int], Bools | slice]:
-    """With its first columns' positions in the sheet, and its rows. Its notes travel with it, to a model's summary."""
+) -> tuple[pd.DataFrame, list[int], Bools | slice, pd.DataFrame]:
+    """With its first columns' positions in the sheet, its rows, and the whole that it was selected from.
+
+    Its notes travel with it, to a model's summary.
+    """
     columns, notes = typed(sheet, options)
-    frame = pd.DataFrame(columns, copy=False)
+    whole = frame = pd.DataFrame(columns, copy=False)
     frame.columns = pd.Index([sheet.names[i] or f"column_{i + 1}" for i in columns])
     rows = where.rows(frame) if where else slice(None)
     if where:
@@ -110,7 +125,7 @@ def _table(
         frame.attrs["longmix_warnings"] = tuple(notes)
     for note in notes:
         warnings.warn(note, LongmixWarning, stacklevel=4)
-    return frame, list(columns), rows
+    return frame, list(columns), rows, whole
 
 
 def _selected(where: Selector, rows: Any, options: Options) -> str:
