@@ -21,7 +21,11 @@ from longmix.numerics.arrays import Bools, Ints
 
 def selected_events(events: pd.DataFrame, visits: pd.DataFrame, where: Where, subject: str) -> pd.DataFrame:
     """The rows of the subjects who stay. `visits` are all the rows that the test was put to."""
-    ours, theirs = (Rows.of(read_ids(subject, Table(own)[subject])) for own in (visits, events))
+    ours = Rows.of(read_ids(subject, Table(visits)[subject]))
+    try:
+        theirs = Rows.of(read_ids(subject, Table(events)[subject]))
+    except DataError as error:
+        raise DataError(f"Cannot use the table of events. {error}") from None
     # For each subject in the table of events, their place among those with visits, or -1.
     place = pd.Index(list(labels_of(ours.subjects))).get_indexer(pd.Index(list(labels_of(theirs.subjects))))
     stays, changing, doubts = np.ones(len(place), bool), [], []
