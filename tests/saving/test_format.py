@@ -27,7 +27,7 @@ def test_every_field_comes_back(name, tmp_path):
     result(name).save(tmp_path / "model", include_data=True)
     after = quietly(longmix.load, tmp_path / "model").estimate
     for field in fields(before):
-        if field.name not in ("solution", "overdispersion", "stand_in", "recalled", "saved_unseen"):
+        if field.name not in ("solution", "overdispersion", "stand_in", "recalled", "saved_unseen", "saved_faint"):
             assert_same(getattr(after, field.name), getattr(before, field.name), field.name)
 
 

@@ -316,8 +316,7 @@ class Result(Generic[Kind]):
             trials=trials,
             outcome=outcome,
         )
-        of_patients = level == "subject" or history is not None
-        return self._trusted(table, force, of_patients, measured=interval == "observation")
+        return self._trusted(table, force, of_patients=level == "subject" or history is not None)
 
     @flagged
     def crossing(
@@ -544,14 +543,10 @@ class Result(Generic[Kind]):
             request=_request(self.means, request),
         )
 
-    def _trusted(
-        self, table: pd.DataFrame, force: bool, of_patients: bool = True, measured: bool = False
-    ) -> pd.DataFrame:
-        from longmix.results.assumptions.self_test import require_trusted, warn_if_too_sure
+    def _trusted(self, table: pd.DataFrame, force: bool, of_patients: bool = True) -> pd.DataFrame:
+        from longmix.results.assumptions.self_test import require_trusted
 
-        outcomes = table["outcome"].unique() if of_patients else ()
-        require_trusted(self.estimate, outcomes, force)
-        warn_if_too_sure(self.estimate, () if measured else outcomes)
+        require_trusted(self.estimate, table["outcome"].unique() if of_patients else (), force)
         return table
 
     def save(self, path: str | PathLike[str], *, include_data: bool = False) -> None:

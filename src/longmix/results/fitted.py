@@ -11,7 +11,6 @@ from longmix.results.centres import others_of
 from longmix.results.forecast.targets import Targets
 from longmix.results.generalised import fitted_subjects, quantile_residuals, recorded_residuals
 from longmix.results.likelihood import LikelihoodEstimate
-from longmix.results.singular import with_unseen
 from longmix.results.tables import effect_table
 from longmix.subject.gaussian import Effects
 from longmix.subject.serial import Interpolation, lasting_variance
@@ -42,8 +41,8 @@ def conditional(estimate: LikelihoodEstimate, point: Parameters) -> EffectsGiven
 def subject_effects(estimate: LikelihoodEstimate) -> pd.DataFrame:
     """One row for each subject and effect. The standard error includes that of the coefficients."""
     given = wider = conditional(estimate, estimate.point)
-    if estimate.singular_effects:  # a variance estimated as zero is not known to be zero
-        wider = conditional(estimate, with_unseen(estimate.point, estimate.unseen))
+    if estimate.singular_effects or estimate.faint:  # a variance estimated as zero is not known to be zero
+        wider = conditional(estimate, estimate.widened)
     variance = wider.covariance.diagonal(axis1=1, axis2=2) + np.square(wider.errors).sum(axis=2)
     variance += np.square(wider.mean - given.mean)
     return effect_table(estimate, given.mean, np.sqrt(variance))

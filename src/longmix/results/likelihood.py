@@ -13,8 +13,9 @@ from longmix.model.parameters import Level, Parameters
 from longmix.numerics.arrays import Bools, Floats
 from longmix.results.centres import KnownCentres
 from longmix.results.estimate import Estimate
+from longmix.results.faint import Faint, faint_variances, moved
 from longmix.results.residual_tables import singular_residuals
-from longmix.results.singular import unseen_directions
+from longmix.results.singular import unseen_directions, with_unseen
 from longmix.results.tables import labelled
 from longmix.results.variances import delta_variances
 from longmix.subject.rules import GAUSS_HERMITE, QUASI_MONTE_CARLO, TRAPEZOID, Rule
@@ -66,6 +67,7 @@ class LikelihoodEstimate(Estimate):
     # By outcome, how many times its family's variance it has, where that is too much. Never saved.
     overdispersion: dict[int, float] = field(default_factory=dict)
     saved_unseen: Floats | None = None  # of a loaded model
+    saved_faint: Faint | None = None  # likewise
     saved_centres: KnownCentres | None = None  # of one that was loaded without its rows
     solution: Refitter | None = field(default=None, repr=False)  # the engine's summaries; never saved
 
@@ -79,6 +81,8 @@ class LikelihoodEstimate(Estimate):
 
     def sample(self, n: int, rng: np.random.Generator) -> Parameters:
         point, errors, inference = self.point, self.optimum.errors, self.inference
+        if faint := self.faint:
+            point, errors = faint.start, faint.errors(self.optimum)
         normal = rng.standard_normal((n, len(errors.coefficients)))
         change = errors.map(lambda directions: np.tensordot(normal, directions, 1))
         # Carry the model-based error of the coefficients over to the chosen method's.
@@ -88,8 +92,9 @@ class LikelihoodEstimate(Estimate):
         change = replace(
             change, coefficients=(inflate @ np.linalg.solve(inference.root, change.coefficients.T)).T
         )
-        pairs = zip(self.blocks, point.values(self.blocks), change.values(self.blocks), strict=True)
-        drawn = Parameters.from_blocks(self.model, self.blocks, [block.moved(*own) for block, *own in pairs])
+        if faint:
+            change = change.map(np.add, faint.change(np.abs(rng.standard_normal((n, len(faint))))))
+        drawn = Parameters.from_blocks(self.model, self.blocks, moved(self.blocks, point, change))
         return replace(drawn, effects=Level.normal(drawn.effects.scale + self.unseen.T * sizes @ self.unseen))
 
     @cached_property
@@ -100,6 +105,22 @@ class LikelihoodEstimate(Estimate):
         if self.saved_unseen is not None:
             return self.saved_unseen
         return unseen_directions(self.panel, self.model.layout, self.optimum)
+
+    @cached_property
+    def faint(self) -> Faint | None:
+        """The doubt about any measurement error or process whose variance is at or near zero."""
+        if self.saved_faint or self.dataset is None:
+            return self.saved_faint
+        return faint_variances(self.panel, self.model.layout, self.blocks, self.optimum)
+
+    @cached_property
+    def widened(self) -> Parameters:
+        """The estimates, with the variance that is expected to be missing wherever they have none."""
+        point = self.point
+        if faint := self.faint:
+            change = faint.change(np.full(len(faint), np.sqrt(2 / np.pi)))
+            point = point.with_values(self.blocks, moved(self.blocks, faint.start, change))
+        return with_unseen(point, self.unseen)
 
     @cached_property
     def known_centres(self) -> KnownCentres | None:

@@ -8,8 +8,9 @@ from msgspec import Struct
 
 from longmix.likelihood.inference import METHODS, Robust, Wald
 from longmix.likelihood.optimum import Optimum
-from longmix.model.parameters import Model
+from longmix.model.parameters import Model, Parameters
 from longmix.results.estimate import Problem
+from longmix.results.faint import Faint
 from longmix.results.likelihood import Integration, LikelihoodEstimate
 from longmix.saving.archive import LARGEST, Archive, Arrays, Count, Number, require
 from longmix.saving.centres import centre_arrays, read_centres, shareable
@@ -26,6 +27,7 @@ class SavedLikelihood(Struct, tag="likelihood", tag_field="kind"):
     ranks: tuple[Count, ...]
     integration: Integration | None
     centres: list[int | float | str] | None = None  # those whose evidence is kept
+    faint: bool = False  # whether a measurement error or a process has a variance at or near zero
 
 
 def write_likelihood(estimate: LikelihoodEstimate, include_data: bool) -> tuple[SavedLikelihood, Arrays]:
@@ -38,6 +40,7 @@ def write_likelihood(estimate: LikelihoodEstimate, include_data: bool) -> tuple[
         ranks=optimum.ranks,
         integration=estimate.integration,
         centres=None if centres is None else plain_ids(centres.names.tolist()),
+        faint=estimate.faint is not None,
     )
     arrays = parameter_arrays("estimates", optimum.parameters, estimate)
     arrays |= parameter_arrays("errors", optimum.errors, estimate)
@@ -49,6 +52,9 @@ def write_likelihood(estimate: LikelihoodEstimate, include_data: bool) -> tuple[
         arrays["inference/markers_alone"] = estimate.alone
     if estimate.singular_effects:
         arrays["inference/unseen"] = estimate.unseen
+    if faint := estimate.faint:
+        arrays |= parameter_arrays("faint/start", faint.start, estimate)
+        arrays |= parameter_arrays("faint/steps", faint.steps, estimate)
     return saved, arrays | _inference_arrays(estimate, include_data)
 
 
@@ -81,10 +87,16 @@ def read_likelihood(saved: SavedLikelihood, archive: Archive, problem: Problem) 
         if problem.design.events
         else None,
         saved_unseen=archive.numbers("inference/unseen", missing, size) if missing else None,
+        saved_faint=_read_faint(archive, problem, point) if saved.faint else None,
         saved_centres=read_centres(id_array(saved.centres or []), archive, problem, point)
         if problem.design.centre
         else None,
     )
+
+
+def _read_faint(archive: Archive, problem: Problem, point: Parameters) -> Faint:
+    start = read_parameters(archive, "faint/start", problem)
+    return Faint(start, read_changes(archive, "faint/steps", problem, point))
 
 
 def _require_suited(saved: SavedLikelihood, model: Model) -> None:

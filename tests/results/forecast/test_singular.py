@@ -74,27 +74,3 @@ def test_subject_effects_of_singular_fits_cover(family, slope_sd):
         if len(hits) == 15:
             break
     assert 0.9 < np.mean(hits) < 0.99
-
-
-@pytest.mark.parametrize(
-    ("noise", "words"), [("smooth", "the measurement error"), ("jagged", r"the brownian\(\)")]
-)
-def test_a_true_level_that_rests_on_a_variance_of_zero_comes_with_a_warning(noise, words, recwarn):
-    rng = np.random.default_rng(0)
-    steps = rng.normal(size=(40, 7))
-    own = steps.cumsum(axis=1).cumsum(axis=1)[:, 1:] if noise == "smooth" else np.diff(steps)
-    y = (own + rng.normal(size=(40, 1))).ravel()
-    data = pd.DataFrame({"id": np.arange(40).repeat(6), "t": np.tile(np.arange(6.0), 40), "y": y})
-    fit = longmix.fit("y ~ t + (1 | id) + brownian(t | id)", data)
-    recwarn.clear()
-    fit.predict(data[:1])
-    fit.predict(data[:1], "subject", interval="observation", force=True)
-    assert not recwarn
-    for ask in (
-        lambda: fit.predict(data[:1], "subject", force=True),
-        lambda: fit.subject_slopes("t", force=True),
-        lambda: fit.crossing("t", below=0, history=data[:3], force=True, draws=100),
-        lambda: fit.plot("forecast", subject=0, force=True),
-    ):
-        with pytest.warns(longmix.LongmixWarning, match=f"the variance of {words} of y at zero"):
-            ask()

@@ -17,7 +17,7 @@ from longmix.numerics.arrays import Floats, Ints
 from longmix.report.plots import marks
 from longmix.report.plots.curve import shade_beyond
 from longmix.report.style import BLUE, GREY, INK, ORANGE, drawing, key, logarithmic, panels, words
-from longmix.results.assumptions.self_test import require_trusted, warn_if_too_sure
+from longmix.results.assumptions.self_test import require_trusted
 from longmix.results.estimate import Estimate
 from longmix.results.forecast import DRAWS, visits
 from longmix.results.forecast.history import read_history
@@ -84,7 +84,6 @@ def forecast(
     margin = (0.04 if scheduled else 0.01) * (np.ptp(ends) or 1.0)
     limits = thresholds(design, below, above, chosen, Each.subject(np.array([who])))
     require_trusted(estimate, names := [estimate.names[k] for k in chosen], force)
-    warn_if_too_sure(estimate, names)
     asked: dict[str, Any] = {
         "level": "subject",
         "history": None if history is None else data,

@@ -1,13 +1,12 @@
 """Before a model forecasts for a patient, it forecasts the later half of its own subjects' visits from the earlier."""
 
-import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import special
 
-from longmix.errors import LongmixWarning, ModelError, listed
+from longmix.errors import ModelError
 from longmix.model.panel import Panel
 from longmix.numerics.arrays import Ints
 from longmix.results.assumptions.advice import Advice
@@ -48,27 +47,6 @@ def require_trusted(estimate: Estimate, outcomes: Iterable[str], force: bool) ->
                 f"own subjects' visits from the earlier half, its 95% intervals cover only {found.coverage:.0%}. "
                 f"{found.advice} To forecast all the same, give force=True (--force)."
             )
-
-
-def warn_if_too_sure(estimate: Estimate, outcomes: Iterable[str]) -> None:
-    """The self-test sees only measurements, so not how their noise is split between a process and the error."""
-    for name in dict.fromkeys(outcomes):
-        if absent := list(_at_zero(estimate, estimate.names.index(name))):
-            warnings.warn(
-                f"The fit puts the variance of {listed(absent)} of {name} at zero, and takes that as known. So the "
-                "intervals of a subject's true level and slope may be far too narrow, and the probabilities too "
-                "near 0 or 1. longmix.sample allows for the doubt.",
-                LongmixWarning,
-                stacklevel=5,
-            )
-
-
-def _at_zero(estimate: Estimate, k: int) -> Iterator[str]:
-    point, every = estimate.point, estimate.model.layout.residuals.processes
-    processes = [own for own in every if own.outcome == k and not own.kind.residual]
-    if processes and point.residuals.scale[k, k] == 0:
-        yield "the measurement error"
-    yield from (f"the {own.name}()" for own in processes if not point.arrays[own.names[0]].all())
 
 
 def _tested(estimate: Estimate) -> tuple[SelfTest, ...]:

@@ -13,7 +13,6 @@ from longmix.results.events.effects import Lasting, Shift
 from longmix.results.forecast.predictive import Student
 from longmix.results.forecast.targets import Targets
 from longmix.results.likelihood import LikelihoodEstimate
-from longmix.results.singular import with_unseen
 from longmix.subject.gaussian import Effects
 from longmix.subject.serial import Interpolation
 
@@ -24,10 +23,10 @@ _LEAST_DF = 3.0
 def variance_draws(estimate: LikelihoodEstimate, seed: int) -> Parameters:
     """The estimates, the centre of the draws, and then draws of everything but the coefficients.
 
-    The centre differs from the estimates only by the variance that a singular fit may be missing.
+    The centre differs from the estimates only by the variance that may be missing where they have none.
     """
     point, drawn = estimate.point, estimate.sample(VARIANCE_DRAWS, np.random.default_rng(seed))
-    centre = with_unseen(point, estimate.unseen)
+    centre = estimate.widened
     stacked = point.map(lambda first, second, rest: np.concatenate([[first, second], rest]), centre, drawn)
     return replace(stacked, coefficients=np.tile(point.coefficients, (VARIANCE_DRAWS + 2, 1)))
 

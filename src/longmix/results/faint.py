@@ -1,0 +1,184 @@
+"""How much a fit may be missing of a measurement error, or of a process, whose variance it puts at or near zero.
+
+The data fix the sum of those variances far better than its split, so what one gains the others give up.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from longmix.likelihood.optimum import Optimum
+from longmix.model.blocks import Block
+from longmix.model.panel import Panel
+from longmix.model.parameters import Parameters
+from longmix.model.processes import Process
+from longmix.model.random_effects import Layout
+from longmix.model.residuals import Residuals
+from longmix.model.simulate import matrix_root
+from longmix.model.state_space import StateSpace
+from longmix.numerics import kalman
+from longmix.numerics.arrays import Floats, Indices
+
+_NUDGE = 1e-6  # for derivatives: a share of a value's variance, or of a standard error
+_MOST_SHARE = 0.5  # of a value's variance that one step adds, so that two steps take all there is
+
+
+@dataclass(frozen=True, eq=False)
+class Faint:
+    """Draws leave `start` by a half-normal multiple of each step."""
+
+    start: Parameters  # the estimates, with a trace of each faint variance and neutral values for its shape
+    steps: Parameters  # along the leading axis: one standard error of each, and how the rest makes room
+
+    def errors(self, optimum: Optimum) -> Parameters:
+        return _errors_of_the_rest(optimum, self.start)
+
+    def change(self, sizes: Floats) -> Parameters:
+        return self.steps.map(lambda steps: np.tensordot(sizes, steps, 1))
+
+    def __len__(self) -> int:
+        return len(self.steps.coefficients)
+
+
+def moved(blocks: Sequence[Block], start: Parameters, change: Parameters) -> list[Floats]:
+    pairs = zip(blocks, start.values(blocks), change.values(blocks), strict=True)
+    return [block.moved(*own) for block, *own in pairs]
+
+
+def faint_variances(panel: Panel, layout: Layout, blocks: Sequence[Block], optimum: Optimum) -> Faint | None:
+    """A variance is faint if it is within one standard error of zero even with every other parameter known."""
+    point = optimum.parameters
+    doubtful = [own for own in _variances(layout.residuals) if own.is_doubtful(optimum)]
+    if not doubtful:
+        return None
+    series = _Series(StateSpace.of(layout.residuals, panel), layout)
+    traces = {own: series.trace(point, own) for own in doubtful}
+    faint = [
+        own
+        for own, trace in traces.items()
+        if own.of(point) * np.linalg.norm(series.change(point, own.raised(point, trace))) < trace
+    ]
+    if not faint:
+        return None
+    start = point
+    for own in faint:
+        start = own.raised(own.neutral(start, layout.residuals, series.gap), traces[own])
+    rest = _errors_of_the_rest(optimum, start)
+    rest = replace(rest, coefficients=0 * rest.coefficients)
+    nearby = (moved(blocks, start, rest.map(lambda own: _NUDGE * own)[d]) for d in range(len(rest.loadings)))
+    rivals = np.array([series.change(start, start.with_values(blocks, own)) for own in nearby]).T / _NUDGE
+    steps = [
+        _step(own, series.change(start, own.raised(start, traces[own])) / traces[own], rivals, rest)
+        for own in faint
+    ]
+    return Faint(start, steps[0].map(lambda *each: np.array(each), *steps[1:]))
+
+
+class _Variance(NamedTuple):
+    name: str  # of its block
+    place: Indices
+    outcome: int
+    process: Process | None  # None for the measurement error
+
+    def of(self, parameters: Parameters) -> Floats:
+        return parameters.arrays[self.name][..., *self.place]
+
+    def is_doubtful(self, optimum: Optimum) -> bool:
+        """A test that needs no rows. One that is held on its boundary has no error."""
+        error = np.linalg.norm(self.of(optimum.errors))
+        return bool(error == 0 or self.of(optimum.parameters) < error)
+
+    def raised(self, parameters: Parameters, by: float) -> Parameters:
+        own = parameters.map(np.array)
+        own.arrays[self.name][self.place] += by
+        return own
+
+    def neutral(self, parameters: Parameters, residuals: Residuals, gap: float) -> Parameters:
+        """The data say nothing of the shape of what they cannot see: a range, a spread, or correlations."""
+        own, k = parameters.map(np.array), self.outcome
+        if self.process is None:
+            others = np.arange(len(own.loadings)) != k
+            own.residuals.scale[k, others] = own.residuals.scale[others, k] = 0.0
+            for spread in (spread for spread in residuals.spreads if spread.outcome == k):
+                own.arrays[spread.names[0]][:] = 0.0
+        elif self.process.kind.stationary:
+            own.arrays[self.process.names[1]][self.place] = 1 / gap
+        return own
+
+
+def _variances(residuals: Residuals) -> Iterator[_Variance]:
+    """Those that divide a subject's scatter between their true level and the error."""
+    processes = [own for own in residuals.processes if not own.kind.residual]
+    for k in sorted({own.outcome for own in processes}.intersection(residuals.outcomes)):
+        yield _Variance("residual_scale", (k, k), k, None)
+    for own in processes:
+        yield from (_Variance(own.names[0], (g,), own.outcome, own) for g in range(len(own.groups) or 1))
+
+
+def _errors_of_the_rest(optimum: Optimum, start: Parameters) -> Parameters:
+    """What `start` has set anew is held there."""
+    return optimum.errors.map(lambda errors, old, new: errors * (old == new), optimum.parameters, start)
+
+
+def _step(variance: _Variance, own: Floats, rivals: Floats, rest: Parameters) -> Parameters:
+    """The data see only that part of a variance's effect which no other parameter can mimic."""
+    mimicked = np.linalg.lstsq(rivals, own, rcond=1e-4)[0]
+    shares = np.sqrt(2) * own[: len(own) // 2]
+    share = np.square(shares).sum() / np.abs(shares).sum()  # a mean over the values that it affects
+    size = 1 / max(float(np.linalg.norm(own - rivals @ mimicked)), share / _MOST_SHARE)
+    return variance.raised(rest.map(lambda errors: -size * np.tensordot(mimicked, errors, 1)), size)
+
+
+@dataclass(frozen=True, eq=False)
+class _Series:
+    """Each value's forecast from the subject's earlier ones. The likelihood is the product of these."""
+
+    space: StateSpace
+    layout: Layout
+
+    @property
+    def gap(self) -> float:
+        gaps = self.space.gaps_between
+        return float(gaps[gaps > 0].mean())
+
+    def trace(self, point: Parameters, variance: _Variance) -> float:
+        """An amount of it that is too small to matter."""
+        typical = np.median(self._forecasts(point)[1][self.space.outcome == variance.outcome])
+        if variance.process is not None:
+            steps = variance.process.kind.steps(np.array([self.gap]), np.array([False]), 1 / self.gap)
+            typical = typical / np.asarray(steps[0].shock).item()
+        return _NUDGE * float(typical)
+
+    def change(self, before: Parameters, after: Parameters) -> Floats:
+        """Of the forecasts' variances, then their means. Its squared length is the information about the change."""
+        (miss, variance), (new_miss, new_variance) = self._forecasts(before), self._forecasts(after)
+        return np.concatenate(
+            [np.log(new_variance / variance) / np.sqrt(2), (new_miss - miss) / np.sqrt(variance)]
+        )
+
+    def _forecasts(self, parameters: Parameters) -> tuple[Floats, Floats]:
+        """Their errors and variances. The effects join the filter as states that never move."""
+        space, panel, system = self.space, self.space.panel, self.space.regular(parameters.arrays)
+        root = matrix_root(parameters.effects.scale) @ self.layout.embedding(parameters.loadings).T
+        z = space.stacked(panel.random) @ root.T
+        first, n = np.zeros(z.shape), z.shape[1]
+        first[np.diff(space.subject, prepend=-1) > 0] = 1.0
+        added = {"decay": 1 - first, "drift": 0 * first, "shock": first, "cross": 0 * first, "loading": z}
+        system = kalman.System(
+            **system._asdict()
+            | {
+                name: np.ascontiguousarray(np.hstack([getattr(system, name), own]))
+                for name, own in added.items()
+            }
+            | {
+                "renewed": np.pad(system.renewed, ((0, 0), (0, n), (0, n))),
+                "scalar": () if n else system.scalar,
+            }
+        )
+        left = panel.response[space.outcome, space.row] - space.stacked(panel.fixed) @ parameters.coefficients
+        gains = kalman.gains(system)
+        return kalman.whiten(system, gains, left[:, None], False)[:, 0] * np.sqrt(
+            gains.variance
+        ), gains.variance
