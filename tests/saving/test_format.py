@@ -18,6 +18,7 @@ from longmix.saving.file import VERSION, Description
 
 HERE = Path(__file__).parent
 FILES = sorted(HERE.glob("format-*/*.longmix"))
+_ONLY_LOADED = ("saved_unseen", "saved_faint", "saved_lost_spreads")
 PAGE = HERE.parents[1] / "docs/reference/format.md"
 
 
@@ -27,7 +28,7 @@ def test_every_field_comes_back(name, tmp_path):
     result(name).save(tmp_path / "model", include_data=True)
     after = quietly(longmix.load, tmp_path / "model").estimate
     for field in fields(before):
-        if field.name not in ("solution", "overdispersion", "stand_in", "recalled", "saved_unseen", "saved_faint"):
+        if field.name not in ("solution", "overdispersion", "stand_in", "recalled", *_ONLY_LOADED):
             assert_same(getattr(after, field.name), getattr(before, field.name), field.name)
 
 

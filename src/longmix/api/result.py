@@ -316,7 +316,8 @@ class Result(Generic[Kind]):
             trials=trials,
             outcome=outcome,
         )
-        return self._trusted(table, force, of_patients=level == "subject" or history is not None)
+        of_patients = level == "subject" or history is not None
+        return self._trusted(table, force, of_patients, measured=interval == "observation")
 
     @flagged
     def crossing(
@@ -543,10 +544,12 @@ class Result(Generic[Kind]):
             request=_request(self.means, request),
         )
 
-    def _trusted(self, table: pd.DataFrame, force: bool, of_patients: bool = True) -> pd.DataFrame:
+    def _trusted(
+        self, table: pd.DataFrame, force: bool, of_patients: bool = True, measured: bool = False
+    ) -> pd.DataFrame:
         from longmix.results.assumptions.self_test import require_trusted
 
-        require_trusted(self.estimate, table["outcome"].unique() if of_patients else (), force)
+        require_trusted(self.estimate, table["outcome"].unique() if of_patients else (), force, measured)
         return table
 
     def save(self, path: str | PathLike[str], *, include_data: bool = False) -> None:

@@ -15,7 +15,7 @@ from longmix.model.panel import Panel
 from longmix.model.parameters import Parameters
 from longmix.model.processes import Process
 from longmix.model.random_effects import Layout
-from longmix.model.residuals import Residuals
+from longmix.model.residuals import Residuals, Scaling
 from longmix.model.simulate import matrix_root
 from longmix.model.state_space import StateSpace
 from longmix.numerics import kalman
@@ -74,6 +74,27 @@ def faint_variances(panel: Panel, layout: Layout, blocks: Sequence[Block], optim
         for own in faint
     ]
     return Faint(start, steps[0].map(lambda *each: np.array(each), *steps[1:]))
+
+
+def lost_spreads(panel: Panel, residuals: Residuals, errors: Parameters) -> Indices:
+    """The outcomes with a process whose formula for sigma takes the error of some rows to zero.
+
+    On that way the log SD has no end, so its standard error passes 1, and normal draws of it mean nothing.
+    """
+    split, lost = {own.outcome for own in _variances(residuals) if own.process is None}, []
+    for k, name in ((own.outcome, own.names[0]) for own in residuals.spreads if own.outcome in split):
+        columns = Scaling.of(panel, k, np.flatnonzero(panel.observed[k])).columns
+        if np.sum(errors.arrays[name] @ (columns.T @ columns) * errors.arrays[name]) > len(columns):
+            lost.append(k)
+    return tuple(lost)
+
+
+def holding_spreads(errors: Parameters, residuals: Residuals, outcomes: Indices) -> Parameters:
+    """These outcomes' measurement errors are taken as known."""
+    held = errors.map(np.array)
+    for k, name in ((own.outcome, own.names[0]) for own in residuals.spreads if own.outcome in outcomes):
+        held.arrays[name][:] = held.residuals.scale[:, k] = held.residuals.scale[:, :, k] = 0.0
+    return held
 
 
 class _Variance(NamedTuple):

@@ -10,10 +10,10 @@ import pandas as pd
 from longmix.likelihood.inference import Wald
 from longmix.likelihood.optimum import Optimum
 from longmix.model.parameters import Level, Parameters
-from longmix.numerics.arrays import Bools, Floats
+from longmix.numerics.arrays import Bools, Floats, Indices
 from longmix.results.centres import KnownCentres
 from longmix.results.estimate import Estimate
-from longmix.results.faint import Faint, faint_variances, moved
+from longmix.results.faint import Faint, faint_variances, holding_spreads, lost_spreads, moved
 from longmix.results.residual_tables import singular_residuals
 from longmix.results.singular import unseen_directions, with_unseen
 from longmix.results.tables import labelled
@@ -68,6 +68,7 @@ class LikelihoodEstimate(Estimate):
     overdispersion: dict[int, float] = field(default_factory=dict)
     saved_unseen: Floats | None = None  # of a loaded model
     saved_faint: Faint | None = None  # likewise
+    saved_lost_spreads: Indices = ()
     saved_centres: KnownCentres | None = None  # of one that was loaded without its rows
     solution: Refitter | None = field(default=None, repr=False)  # the engine's summaries; never saved
 
@@ -83,6 +84,7 @@ class LikelihoodEstimate(Estimate):
         point, errors, inference = self.point, self.optimum.errors, self.inference
         if faint := self.faint:
             point, errors = faint.start, faint.errors(self.optimum)
+        errors = holding_spreads(errors, self.model.layout.residuals, self.lost_spreads)
         normal = rng.standard_normal((n, len(errors.coefficients)))
         change = errors.map(lambda directions: np.tensordot(normal, directions, 1))
         # Carry the model-based error of the coefficients over to the chosen method's.
@@ -112,6 +114,14 @@ class LikelihoodEstimate(Estimate):
         if self.saved_faint or self.dataset is None:
             return self.saved_faint
         return faint_variances(self.panel, self.model.layout, self.blocks, self.optimum)
+
+    @cached_property
+    def lost_spreads(self) -> Indices:
+        """The outcomes whose measurement error is near zero in some rows only. Draws cannot allow for that."""
+        if self.dataset is None or not self.model.layout.residuals.spreads:
+            return self.saved_lost_spreads
+        errors = self.faint.errors(self.optimum) if self.faint else self.optimum.errors
+        return lost_spreads(self.panel, self.model.layout.residuals, errors)
 
     @cached_property
     def widened(self) -> Parameters:

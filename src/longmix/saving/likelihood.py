@@ -28,6 +28,7 @@ class SavedLikelihood(Struct, tag="likelihood", tag_field="kind"):
     integration: Integration | None
     centres: list[int | float | str] | None = None  # those whose evidence is kept
     faint: bool = False  # whether a measurement error or a process has a variance at or near zero
+    lost_spreads: tuple[Count, ...] = ()  # the outcomes whose error is so in some rows only
 
 
 def write_likelihood(estimate: LikelihoodEstimate, include_data: bool) -> tuple[SavedLikelihood, Arrays]:
@@ -41,6 +42,7 @@ def write_likelihood(estimate: LikelihoodEstimate, include_data: bool) -> tuple[
         integration=estimate.integration,
         centres=None if centres is None else plain_ids(centres.names.tolist()),
         faint=estimate.faint is not None,
+        lost_spreads=estimate.lost_spreads,
     )
     arrays = parameter_arrays("estimates", optimum.parameters, estimate)
     arrays |= parameter_arrays("errors", optimum.errors, estimate)
@@ -88,6 +90,7 @@ def read_likelihood(saved: SavedLikelihood, archive: Archive, problem: Problem) 
         else None,
         saved_unseen=archive.numbers("inference/unseen", missing, size) if missing else None,
         saved_faint=_read_faint(archive, problem, point) if saved.faint else None,
+        saved_lost_spreads=saved.lost_spreads,
         saved_centres=read_centres(id_array(saved.centres or []), archive, problem, point)
         if problem.design.centre
         else None,
@@ -103,6 +106,8 @@ def _require_suited(saved: SavedLikelihood, model: Model) -> None:
     require(model.effects == model.residuals == "normal", "a likelihood fit has normal effects and residuals")
     require(saved.inference in METHODS, "it names an unknown kind of inference")
     require(saved.integration is None or saved.method == "ml", "its method does not suit its families")
+    spreads = {own.outcome for own in model.layout.residuals.spreads}
+    require(spreads.issuperset(saved.lost_spreads), "it names a formula for sigma that it lacks")
     sizes = [len(block) for block in model.layout.effect_blocks]
     fits = len(saved.ranks) == len(sizes) and np.less_equal(saved.ranks, sizes).all()
     require(fits, "its ranks do not fit its random effects")

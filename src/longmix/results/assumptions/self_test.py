@@ -18,6 +18,7 @@ from longmix.results.estimate import Estimate
 from longmix.results.forecast.held_out import HeldOut, Measured
 from longmix.results.forecast.sampled import has_closed_form
 from longmix.results.forecast.sweep import Columns, quick_method
+from longmix.results.likelihood import LikelihoodEstimate
 
 LEAST_COVERAGE = 0.85
 _CERTAINTY = 0.99  # that the coverage is under that
@@ -36,7 +37,8 @@ def self_test(estimate: Estimate) -> tuple[SelfTest, ...]:
     return _FOUND[estimate]
 
 
-def require_trusted(estimate: Estimate, outcomes: Iterable[str], force: bool) -> None:
+def require_trusted(estimate: Estimate, outcomes: Iterable[str], force: bool, measured: bool = False) -> None:
+    """`measured` says that the question is of measurements, and not of the true level."""
     if not isinstance(force, bool | np.bool_):
         raise ModelError(f"force must be True or False, not {force!r}.")
     asked = set(outcomes)
@@ -47,6 +49,19 @@ def require_trusted(estimate: Estimate, outcomes: Iterable[str], force: bool) ->
                 f"own subjects' visits from the earlier half, its 95% intervals cover only {found.coverage:.0%}. "
                 f"{found.advice} To forecast all the same, give force=True (--force)."
             )
+    if asked and not (force or measured) and isinstance(estimate, LikelihoodEstimate):
+        _require_split(estimate, asked)
+
+
+def _require_split(estimate: LikelihoodEstimate, asked: set[str]) -> None:
+    """The self-test sees only measurements, so not how their scatter is split between a process and the error."""
+    if lost := [estimate.names[k] for k in estimate.lost_spreads if estimate.names[k] in asked]:
+        raise ModelError(
+            f"Will not give a patient's true level or slope of {lost[0]}. Beside the process, the formula for sigma "
+            "puts the measurement error of some rows at or near zero, so their intervals would be far too narrow. "
+            "Use longmix.sample, which allows for the doubt, or a simpler sigma. To forecast all the same, give "
+            "force=True (--force)."
+        )
 
 
 def _tested(estimate: Estimate) -> tuple[SelfTest, ...]:
