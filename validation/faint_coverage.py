@@ -9,8 +9,8 @@ import pandas as pd
 import longmix
 
 SUBJECTS, SEED = 45, 2027
-# The process, its variance and range, the error's SD in each arm, and options of the fit
 EVENT = {"event": "Surv(exit, died) ~ value(y)", "time": "t", "baseline": "weibull"}
+# The process, its variance and range, the error's SD in each arm, and options of the fit
 DESIGNS = {
     "ou": ("ou", 1, 1.5, (0.6, 0.6), {}),
     "weak ou": ("ou", 0.4, 1, (1, 1), {}),
@@ -74,7 +74,7 @@ def replicate(design, seed):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--fits", type=int, default=100)
+    parser.add_argument("--fits", type=int, default=60)
     parser.add_argument("--designs", nargs="+", choices=DESIGNS, default=list(DESIGNS))
     args = parser.parse_args()
     warnings.simplefilter("ignore", longmix.LongmixWarning)

@@ -31,6 +31,11 @@ MODELS = CASES | {
         {"sigma": {"y": "~ arm"}, "structure": "independent"},
     ),
     "groups": ("fit", "walk ~ t + arm + (1 | gr(id, by=arm)) + ibm(t | id)", {"missing_codes": "keep"}),
+    "faint": (
+        "fit",
+        ("smooth ~ t + arm + (1 | id) + brownian(t | id)", f"uneven ~ {LINE} + brownian(t | id)"),
+        {"sigma": {"uneven": "~ arm"}, "structure": "independent", "correlated_residuals": False},
+    ),
     "centres": ("fit", f"walk ~ {CENTRES}", {}),
     "limits": ("fit", f"assay ~ {CENTRES}", {"weights": "dose", "censored": "model"}),
     "power": ("fit", f"y ~ {LINE}", {"sigma": "power", "quadrature": 3}),
@@ -96,6 +101,8 @@ def fuller_cohort():
         level=value.where((data["t"] <= exit) & (who != 7)),
         entry=np.where(who % 4, 0.1, 0.5),
         exit=exit,
+        smooth=3 * own + walk.reshape(-1, 5).cumsum(axis=1).ravel(),
+        uneven=own + walk + rng.normal(size=n) * (data["arm"] == data["arm"].iloc[0]),
         cause=(leaving < 5) * (1 + who // 2 % 2),
     ).round(4)
 

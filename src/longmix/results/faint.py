@@ -5,7 +5,7 @@ The data fix the sum of those variances far better than its split, so what one g
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -65,14 +65,18 @@ def faint_variances(panel: Panel, layout: Layout, blocks: Sequence[Block], optim
     start = point
     for own in faint:
         start = own.raised(own.neutral(start, layout.residuals, series.gap), traces[own])
-    rest = _errors_of_the_rest(optimum, start)
-    rest = replace(rest, coefficients=0 * rest.coefficients)
-    nearby = (moved(blocks, start, rest.map(lambda own: _NUDGE * own)[d]) for d in range(len(rest.loadings)))
-    rivals = np.array([series.change(start, start.with_values(blocks, own)) for own in nearby]).T / _NUDGE
-    steps = [
-        _step(own, series.change(start, own.raised(start, traces[own])) / traces[own], rivals, rest)
-        for own in faint
-    ]
+    rest = replace(_errors_of_the_rest(optimum, start), coefficients=0 * optimum.errors.coefficients)
+    steps = []
+    for own in faint:
+        effect = series.change(start, own.raised(start, traces[own])) / traces[own]
+        step = _step(own, effect, series.slopes(start, rest, blocks), rest)
+        if not (able := (start.effects.scale + step.effects.scale).diagonal() >= 0).all():
+            # A random effect cannot give up more than it has.
+            fewer = replace(
+                rest, effects=replace(rest.effects, scale=rest.effects.scale * able * able[:, None])
+            )
+            step = _step(own, effect, series.slopes(start, fewer, blocks), fewer)
+        steps.append(step)
     return Faint(start, steps[0].map(lambda *each: np.array(each), *steps[1:]))
 
 
@@ -104,7 +108,8 @@ class _Variance(NamedTuple):
     process: Process | None  # None for the measurement error
 
     def of(self, parameters: Parameters) -> Floats:
-        return parameters.arrays[self.name][..., *self.place]
+        index: Any = (..., *self.place)
+        return parameters.arrays[self.name][index]
 
     def is_doubtful(self, optimum: Optimum) -> bool:
         """A test that needs no rows. One that is held on its boundary has no error."""
@@ -179,25 +184,25 @@ class _Series:
             [np.log(new_variance / variance) / np.sqrt(2), (new_miss - miss) / np.sqrt(variance)]
         )
 
+    def slopes(self, start: Parameters, directions: Parameters, blocks: Sequence[Block]) -> Floats:
+        """The rate of that change, with a column for each direction."""
+        small = directions.map(lambda own: _NUDGE * own)
+        nearby = (
+            start.with_values(blocks, moved(blocks, start, small[d])) for d in range(len(small.loadings))
+        )
+        return np.array([self.change(start, own) for own in nearby]).T / _NUDGE
+
     def _forecasts(self, parameters: Parameters) -> tuple[Floats, Floats]:
         """Their errors and variances. The effects join the filter as states that never move."""
         space, panel, system = self.space, self.space.panel, self.space.regular(parameters.arrays)
         root = matrix_root(parameters.effects.scale) @ self.layout.embedding(parameters.loadings).T
-        z = space.stacked(panel.random) @ root.T
+        z = np.ascontiguousarray(space.stacked(panel.random) @ root.T)
         first, n = np.zeros(z.shape), z.shape[1]
         first[np.diff(space.subject, prepend=-1) > 0] = 1.0
         added = {"decay": 1 - first, "drift": 0 * first, "shock": first, "cross": 0 * first, "loading": z}
-        system = kalman.System(
-            **system._asdict()
-            | {
-                name: np.ascontiguousarray(np.hstack([getattr(system, name), own]))
-                for name, own in added.items()
-            }
-            | {
-                "renewed": np.pad(system.renewed, ((0, 0), (0, n), (0, n))),
-                "scalar": () if n else system.scalar,
-            }
-        )
+        wider: dict[str, Any] = {name: np.hstack([getattr(system, name), own]) for name, own in added.items()}
+        renewed = np.pad(system.renewed, ((0, 0), (0, n), (0, n)))
+        system = system._replace(**wider, renewed=renewed, scalar=() if n else system.scalar)
         left = panel.response[space.outcome, space.row] - space.stacked(panel.fixed) @ parameters.coefficients
         gains = kalman.gains(system)
         return kalman.whiten(system, gains, left[:, None], False)[:, 0] * np.sqrt(

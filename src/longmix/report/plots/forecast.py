@@ -83,7 +83,7 @@ def forecast(
     ends = [own.times[j] for own in courses.values() for j in (0, -1)]
     margin = (0.04 if scheduled else 0.01) * (np.ptp(ends) or 1.0)
     limits = thresholds(design, below, above, chosen, Each.subject(np.array([who])))
-    require_trusted(estimate, names := [estimate.names[k] for k in chosen], force)
+    require_trusted(estimate, [estimate.names[k] for k in chosen], force)
     asked: dict[str, Any] = {
         "level": "subject",
         "history": None if history is None else data,
