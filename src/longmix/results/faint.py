@@ -80,15 +80,23 @@ def faint_variances(panel: Panel, layout: Layout, blocks: Sequence[Block], optim
     return Faint(start, steps[0].map(lambda *each: np.array(each), *steps[1:]))
 
 
-def lost_spreads(panel: Panel, residuals: Residuals, errors: Parameters) -> Indices:
+def lost_spreads(panel: Panel, layout: Layout, optimum: Optimum, faint: Faint | None) -> Indices:
     """The outcomes with a process whose formula for sigma takes the error of some rows to zero.
 
     On that way the log SD has no end, so its standard error passes 1, and normal draws of it mean nothing.
     """
-    split, lost = {own.outcome for own in _variances(residuals) if own.process is None}, []
-    for k, name in ((own.outcome, own.names[0]) for own in residuals.spreads if own.outcome in split):
+    point, lost = optimum.parameters, []
+    names = {own.outcome: own.names[0] for own in layout.residuals.spreads if own.columns}
+    for error in (
+        own for own in _variances(layout.residuals) if own.process is None and own.outcome in names
+    ):
+        if faint and error.of(faint.start) != error.of(point):
+            continue  # it is zero in all rows
+        k, series = error.outcome, _Series(StateSpace.of(layout.residuals, panel), layout)
         columns = Scaling.of(panel, k, np.flatnonzero(panel.observed[k])).columns
-        if np.sum(errors.arrays[name] @ (columns.T @ columns) * errors.arrays[name]) > len(columns):
+        # The fit's errors leave out a direction that is wholly flat, so the filter is asked too.
+        each = optimum.errors.arrays[names[k]], _spread_errors(series, point, error, names[k], columns)
+        if max(np.sum(own @ (columns.T @ columns) * own) for own in each) > len(columns):
             lost.append(k)
     return tuple(lost)
 
@@ -155,6 +163,18 @@ def _step(variance: _Variance, own: Floats, rivals: Floats, rest: Parameters) ->
     share = np.square(shares).sum() / np.abs(shares).sum()  # a mean over the values that it affects
     size = 1 / max(float(np.linalg.norm(own - rivals @ mimicked)), share / _MOST_SHARE)
     return variance.raised(rest.map(lambda errors: -size * np.tensordot(mimicked, errors, 1)), size)
+
+
+def _spread_errors(
+    series: "_Series", point: Parameters, error: _Variance, name: str, columns: Floats
+) -> Floats:
+    """(directions, columns) of a formula for sigma, if all but the measurement error were known."""
+    units = 1 / np.abs(columns).max(axis=0)
+    nearby = [error.raised(point, _NUDGE * float(error.of(point)))]
+    nearby += [error._replace(name=name, place=(j,)).raised(point, _NUDGE * by) for j, by in enumerate(units)]
+    slopes = np.array([series.change(point, own) for own in nearby]).T / _NUDGE
+    _, sizes, directions = np.linalg.svd(slopes, full_matrices=False)
+    return directions[:, 1:] * units / np.maximum(sizes, _NUDGE)[:, None]
 
 
 @dataclass(frozen=True, eq=False)

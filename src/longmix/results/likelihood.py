@@ -120,8 +120,7 @@ class LikelihoodEstimate(Estimate):
         """The outcomes whose measurement error is near zero in some rows only. Draws cannot allow for that."""
         if self.dataset is None or not self.model.layout.residuals.spreads:
             return self.saved_lost_spreads
-        errors = self.faint.errors(self.optimum) if self.faint else self.optimum.errors
-        return lost_spreads(self.panel, self.model.layout.residuals, errors)
+        return lost_spreads(self.panel, self.model.layout, self.optimum, self.faint)
 
     @cached_property
     def widened(self) -> Parameters:
