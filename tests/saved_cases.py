@@ -103,7 +103,7 @@ def newcomer():
 def fuller_newcomer():
     """With the further columns of the fixtures."""
     past, rows = (own.assign(year=own["t"].astype(int), centre="C1", first=False) for own in newcomer())
-    markers = dict.fromkeys(["walk", "assay", "level"], (10.5, 9.8, 10.1))
+    markers = dict.fromkeys(["walk", "assay", "level", "smooth", "uneven"], (10.5, 9.8, 10.1))
     return past.assign(
         **markers, wild=past["y"], stage=[1, 2, 1], zeros=[3, 0, 4], share=[0.4, 0.6, 0.5]
     ), rows
@@ -113,6 +113,7 @@ def questions(model):
     """Those that need no rows, as functions that give a table."""
     past, rows = fuller_newcomer()
     limits = dict.fromkeys(model.estimate.names, 0.9)
+    own = {"draws": 128, "force": "uneven" in limits}  # that fixture holds a refusal
     asked = {
         "coefficients": lambda: model.coefficients,
         "variances": lambda: model.variances,
@@ -121,8 +122,8 @@ def questions(model):
         "slopes": lambda: model.slopes("t", start=0.5, end=4, by="arm"),
         "means": lambda: model.means("t", [1, 3], by="arm"),
         "population": lambda: model.predict(rows, draws=128),
-        "forecast": lambda: model.predict(rows, history=past, interval="true", above=limits, draws=128),
-        "own slopes": lambda: model.subject_slopes("t", history=past, draws=128),
+        "forecast": lambda: model.predict(rows, history=past, interval="true", above=limits, **own),
+        "own slopes": lambda: model.subject_slopes("t", history=past, **own),
     }
     if isinstance(model, longmix.Fit):
         figures = ["loglik", "aic", "bic", "rank", "singular", "converged", "n_observations", "n_subjects"]
