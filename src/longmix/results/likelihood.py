@@ -123,6 +123,16 @@ class LikelihoodEstimate(Estimate):
         return lost_spreads(self.panel, self.model.layout, self.optimum, self.faint)
 
     @cached_property
+    def identified(self) -> Parameters:
+        """The estimates, with NaN for a formula for sigma that scales an error of zero, in all rows or in some."""
+        residuals, point = self.model.layout.residuals, self.point.map(np.array)
+        zero = [k for k in residuals.outcomes if point.residuals.scale[k, k] == 0]
+        for own in residuals.spreads:
+            if own.outcome in (*zero, *self.lost_spreads):
+                point.arrays[own.names[0]][:] = np.nan
+        return point
+
+    @cached_property
     def widened(self) -> Parameters:
         """The estimates, with the variance that is expected to be missing wherever they have none."""
         point = self.point
@@ -148,7 +158,7 @@ class LikelihoodEstimate(Estimate):
         return self.inference.covariance
 
     def variances(self) -> pd.DataFrame:
-        return delta_variances(self, self.point, self.optimum.errors)
+        return delta_variances(self, self.identified, self.optimum.errors)
 
     @property
     def engine_options(self) -> dict[str, Any]:

@@ -97,7 +97,8 @@ def spread(problem: Problem, point: Parameters, errors: Parameters) -> pd.DataFr
     values, variance = variance_values(problem, point), _is_variance(problem)
     changes = variance_values(problem, errors) / np.where(variance, 2 * np.where(values, values, np.nan), 1.0)
     se = np.linalg.norm(_combined(problem, changes), axis=0)
-    columns = problem.confidence.wald(spread_values(problem, point), np.where(se > 0, se, np.nan))
+    estimates = spread_values(problem, point)
+    columns = problem.confidence.wald(estimates, np.where((se > 0) & np.isfinite(estimates), se, np.nan))
     table = spread_labels(problem).assign(**columns)
     return table.assign(p=table["p"].mask(table["term"].str.startswith("(Intercept)")))
 

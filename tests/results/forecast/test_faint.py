@@ -105,3 +105,12 @@ def test_an_error_of_zero_in_some_rows_only_is_refused(tmp_path):
         model.predict(data[5:6], history=data[:5], force=True)
         found = model.predict(data[5:6], history=data[:5], interval="observation")
         assert found.lower.item() < data.y[5] < found.upper.item()
+
+
+def test_a_formula_for_sigma_has_no_estimates_where_it_scales_an_error_of_zero(tmp_path):
+    fit = longmix.fit(WALK, extreme("smooth"), sigma="~ arm")
+    fit.save(tmp_path / "fit.longmix")
+    for own in (fit, longmix.load(tmp_path / "fit.longmix")):
+        assert own.spread[["estimate", "se", "p"]].isna().all(axis=None)
+        assert list(own.variances.query("level == 'spread'").note) == ["a variance is zero"]
+    assert longmix.fit(WALK, extreme("jagged"), sigma="~ arm").spread.se.notna().all()
