@@ -63,11 +63,11 @@ def follow_trajectory(state: ChainState, reversed_effect: int, handicap: float, 
     tuning, reversing = state.crossing.tuning, reversed_effect != NO_REVERSAL
     flight, start = _take_off(state, state.residuals.skewed and not reversing, rng)
     log_ratio = _kinetic_energy(flight) - log_density(state, flight.point)
+    step = tuning[0] * math.exp(0.3 * rng.standard_normal())  # the tuned one itself may be just unstable
     if reversing:
-        end, gain = _reverse(state, flight, reversed_effect, rng)
+        end, gain = _reverse(state, flight, reversed_effect, step, rng)
         log_ratio, mean = log_ratio + gain, end
     else:
-        step = tuning[0] * math.exp(0.3 * rng.standard_normal())
         steps = 1 + int((0.5 + rng.random() / 2) * min(_DURATION / step, _MOST_STEPS))
         end, mean = _leapfrog(state, flight, step, steps, np.zeros(len(flight.turned)))
     log_ratio += log_density(state, flight.point) - _kinetic_energy(flight)
@@ -130,7 +130,7 @@ def _leapfrog(
 
 
 @kernel
-def _reverse(state: ChainState, flight: _Flight, k: int, rng: Generator) -> tuple[float, float]:
+def _reverse(state: ChainState, flight: _Flight, k: int, step: float, rng: Generator) -> tuple[float, float]:
     """The last log det D, and the log ratio's gain. Fresh momenta between the legs carry off the heat of turning."""
     _, skews, factor, latents = parts(state, flight.point)
     row, turn, end, gain = len(factor) + k, np.zeros(len(skews)), 0.0, 0.0
@@ -145,7 +145,7 @@ def _reverse(state: ChainState, flight: _Flight, k: int, rng: Generator) -> tupl
                 rng,
             )
             gain += _kinetic_energy(flight)
-        end = _leapfrog(state, flight, state.crossing.tuning[0], _MOST_STEPS, turn)[0]
+        end = _leapfrog(state, flight, step, _MOST_STEPS, turn)[0]
     skews[k] *= -1
     assign(latents[row], latents[row], -1.0)
     return end, gain if skews[k] * state.effects.skew[k] < 0 else -np.inf
