@@ -48,7 +48,8 @@ def test_a_trial_step_that_overflows_the_spread_is_quiet():
     rng, other, who = np.random.default_rng(0), np.random.default_rng(5), np.repeat(np.arange(60), 2)
     t, b, x = rng.uniform(0, 3, 120), rng.normal(size=(60, 2))[who], other.normal(size=120)
     table = pd.DataFrame({"id": who, "t": t, "x": x, "y": b[:, 0] + b[:, 1] * t + other.normal(0, 0.01, 120)})
-    assert longmix.fit("y ~ t + (1 + t | id)", table, sigma="~ x").converged
+    wider = longmix.fit("y ~ t + (1 + t | id)", table, sigma="~ x")  # numpy's warnings are errors here
+    assert wider.loglik > longmix.fit("y ~ t + (1 + t | id)", table).loglik - 1e-6
 
 
 @pytest.mark.parametrize("options", [{}, EVENT])

@@ -98,7 +98,7 @@ def test_subjects_without_the_variable_are_counted_out():
     data = trial().assign(stage=lambda rows: rows["stage"].mask(rows["id"] < 6))
     with pytest.warns(LongmixWarning, match="'stage' is missing for 6 of the subjects"):
         found = fitted().subgroups("stage", data=data)
-    assert found[["n", "n_reference"]][1:].sum(axis=None) == 84
+    assert found[["n", "n_reference"]][1:].to_numpy().sum() == 84
 
 
 def test_a_joint_model_is_refitted_with_its_table_of_events():

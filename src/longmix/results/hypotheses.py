@@ -88,9 +88,13 @@ def joint_test(estimate: LikelihoodEstimate, rows: Floats) -> dict[str, float]:
 
 def _joint(estimate: LikelihoodEstimate, rows: Floats) -> dict[str, float]:
     if len(rows) == 0 or np.isnan(estimate.combine(rows)["se"]).any():
-        return {"f": np.nan, "df_numerator": len(rows), "df_denominator": np.nan, "p": np.nan}
-    f, rank, df = estimate.inference.joint(rows, rows @ estimate.point.coefficients)
-    p = special.chdtrc(rank, rank * f) if np.isinf(df) else special.fdtrc(rank, df, f)
+        return f_test(np.nan, len(rows), np.nan)
+    return f_test(*estimate.inference.joint(rows, rows @ estimate.point.coefficients))
+
+
+def f_test(f: float, rank: int, df: float) -> dict[str, float]:
+    """Past a billion degrees of freedom, the chi-square's tail has more correct digits than scipy's of the F."""
+    p = special.chdtrc(rank, rank * f) if df > 1e9 else special.fdtrc(rank, df, f)
     return {"f": f, "df_numerator": rank, "df_denominator": df, "p": p}
 
 

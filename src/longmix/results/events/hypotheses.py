@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from longmix.design.formula import canonical
 from longmix.errors import ModelError, suggestion
 from longmix.likelihood.inference import Wald
 from longmix.model.events import Event, block_names
+from longmix.results.hypotheses import f_test
 from longmix.results.likelihood import LikelihoodEstimate
 from longmix.results.pooled import Rubin
 
@@ -68,10 +68,10 @@ def _tested(each: list[np.ndarray]) -> dict[str, float]:
         values = np.array([own[0] / unit for own in each])
         rules = Rubin.of([Wald(np.linalg.qr(own[1:] / unit).R.T, np.eye(size)) for own in each], values)
         f, _, df = rules.joint(np.eye(size), values.mean(axis=0))
-    return {"f": f, "df_numerator": size, "df_denominator": df, "p": special.fdtrc(size, min(df, 1e12), f)}
+    return f_test(f, size, df)
 
 
 def _wald(values: np.ndarray) -> dict[str, float]:
     df, values = values.shape[1], values / np.linalg.norm(values[1:], axis=0)
     chi2 = values[0] @ np.linalg.solve(values[1:].T @ values[1:], values[0])
-    return {"f": chi2 / df, "df_numerator": df, "df_denominator": np.inf, "p": special.chdtrc(df, chi2)}
+    return f_test(chi2 / df, df, np.inf)
