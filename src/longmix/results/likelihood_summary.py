@@ -140,9 +140,10 @@ def _singularity(estimate: LikelihoodEstimate, level: str) -> tuple[str, ...]:
         else f"{level.title()}s differ in only {rank} of the {size} ways that the model allows: "
         "some effect does not vary, or follows exactly from the others."
     )
+    valid = "This is a valid maximum, and the coefficients can be used. " * estimate.optimum.converged
     return (
-        f"The fit is singular: the random effects' covariance has rank {rank} of {size}. {meaning} This is a valid "
-        "maximum, and the coefficients can be used. A smaller random part may fit as well.",
+        f"The fit is singular: the random effects' covariance has rank {rank} of {size}. {meaning} "
+        f"{valid}A smaller random part may fit as well.",
     )
 
 
