@@ -44,12 +44,15 @@ def over_visits(options, work, formula, data, kinds, runs):
 
 
 def in_time(options, work, fixed, time, data, runs):
-    """nlme's corCAR1 is sp_exp. The processes have no peer at these sizes, so they stand beside the same run."""
+    """nlme's corCAR1 is sp_exp. ou adds measurement error to it. The other processes have no peer."""
     call = f"lme({fixed}, data, random = ~ {time} | id, correlation = corCAR1(form = ~ {time} | id))"
     peers = r_peer(options, "nlme", call, data, runs)
     for term in ("sp_exp", "ou", "brownian", "ibm"):
         formula = f"{fixed} + (1 + {time} | id) + {term}({time} | id)"
-        yield from rows(f"{work}, {term}", ours(formula, data), peers)
+        if term in ("sp_exp", "ou"):
+            yield from rows(f"{work}, {term}", ours(formula, data), peers)
+        else:
+            yield {"work": f"{work}, {term}", "longmix ms": 1e3 * ours(formula, data)[0]}
 
 
 def measure(options):
