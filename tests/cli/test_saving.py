@@ -1,13 +1,14 @@
 import json
+import shlex
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from reports import code, words
 from saved_cases import IDS, cohort, newcomer, quietly
 
 import longmix
 from longmix.cli import main
-from longmix.cli.reporting import TYPED, _command
 
 FORMULA = "y ~ t * arm + (1 + t | id)"
 
@@ -91,17 +92,39 @@ def test_running_out_of_memory_is_no_traceback(run, capsys, monkeypatch):
     ("typed", "shown"),
     [
         (
-            ["y ~ t + (1 | child)", "--where", "child != 'P17' & t > 0"],
+            "bootstrap P17/a.csv 'y ~ t + (1 | child)' --where 'child != \"P17\" & t > 0'",
             "'a test of child and t, which is withheld'",
         ),
-        (["y ~ t + (1 | child)", "--where=MRN != 'P17'"], "--where 'a test of MRN, which is withheld'"),
-        (["y ~ (1 | child) + week", "--where", "week > 0"], "--where 'week > 0'"),
-        (["--where", "child != 'P17'"], "'a test of child, which is withheld'"),
-        (["--data=P17.csv"], "--data data.csv"),
+        (
+            "bootstrap P17/a.csv 'y ~ t + (1 | `a + b`)' --where '`a + b` != \"P17\"'",
+            "'a test of a + b, which is withheld'",
+        ),
+        (
+            "bootstrap P17/a.csv 'y ~ t + (1 | id)' --subject=child --where 'child != \"P17\"'",
+            "'a test of child, which is withheld'",
+        ),
+        (
+            "compare P17/a.csv 'y ~ t + (1 | child)' --against 'y ~ (1 | child)' '--where=MRN != \"P17\"'",
+            "--where 'a test of MRN, which is withheld'",
+        ),
+        ("bootstrap P17/a.csv 'y ~ t + (1 | patient)' --where 't > 0'", "--where 't > 0'"),
+        ("bootstrap P17/a 'y ~ t + (1 | child)'", "bootstrap data 'y"),
+        ("study a.P17 'y ~ t + (1 | child)'", "study data 'y"),
+        ("study trial --subjects 20", "study trial --subjects"),
+        (
+            "validate P17/fitted --data=P17/a --where 'child != \"P17\"' --folds 2 --workers 1",
+            "validate model --data data --where 'a test of child, which is withheld'",
+        ),
     ],
 )
 def test_the_command_in_a_report_names_no_patient(run, typed, shown):
-    Path("P17.csv").touch()
-    TYPED.set(["validate", *typed])
-    line = _command(["P17.csv"]).line
-    assert shown in line and "P17" not in line
+    Path("P17").mkdir()
+    ids = cohort()["id"].replace(IDS[0], "P17")
+    data = cohort().assign(**dict.fromkeys(["child", "a + b", "MRN", "patient"], ids))
+    for name in ("P17/a.csv", "P17/a", "a.P17", "trial"):
+        data.to_csv(name, index=False)
+    longmix.fit("y ~ t + (1 | child)", data[ids != "P17"]).save("P17/fitted")
+    brief = " --replicates 3 --workers 1" * typed.startswith(("bootstrap", "study"))
+    main(shlex.split(f"{typed}{brief} --report out.html"))
+    page = Path("out.html").read_text("utf-8")
+    assert shown in code(page, "In the shell") and "P17" not in words(page)

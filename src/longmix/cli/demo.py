@@ -32,7 +32,7 @@ def demo() -> None:
     from longmix.report.html.provenance import Command
 
     try:
-        path = skewed.report("demo-report.html", command=Command("longmix demo", {}, seeded=True))
+        path = skewed.report("demo-report.html", command=Command(("demo",), {}, seeded=True))
         print(f"\n\n4. The last model's report, with its plots, is in {path.resolve()}")
     except LongmixError as error:
         print(f"\n\n4. No report was written. {error} Run the demo in another folder to get one.")

@@ -1,9 +1,6 @@
 """The options for writing a report, and the command as a report shows it."""
 
 import hashlib
-import os
-import re
-import shlex
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -15,14 +12,13 @@ from cyclopts import Group, Parameter
 
 from longmix.cli.options import given
 from longmix.cli.questions import pairs
-from longmix.cli.source import AS_IT_IS
-from longmix.errors import LongmixError, listed, require_choice
+from longmix.errors import LongmixError, require_choice
 from longmix.io.paths import as_path
 
 TYPED: ContextVar[Sequence[str]] = ContextVar("typed", default=())
 # These change no number, and their values name the user's folders and machines.
 _PRIVATE = ("--report", "--save", "--checkpoint", "--scheduler", "--table", "--table-title", "--digits")
-_SPLIT = ("--data=", "--events=", "--where=")  # their values get stand-ins
+_SPLIT = ("--data=", "--events=", "--where=", "--subject=")  # their values are looked up
 
 
 @Parameter(name="*", group=Group("The report", sort_key=51), show_default=False)
@@ -49,7 +45,7 @@ class Reporting:
             raise LongmixError(f"--{others[0].replace('_', '-')} goes with --report.")
 
     def write(self, result: Any, *inputs: Path | str, **more: Any) -> None:
-        """Call this after printing, so that nothing here can lose the result."""
+        """Call this after printing, so that nothing here can lose the result. `inputs` are the files that were read."""
         if self.report is not None:
             result.report(self.report, command=_command(inputs), **self.keywords(), **more)
 
@@ -116,16 +112,14 @@ NO_REPORT, NO_MODEL_REPORT = Reporting(), ModelReporting()
 def _command(inputs: Sequence[Path | str]) -> Any:
     from longmix.report.html.provenance import Command
 
-    files = [Path(name) for name in inputs if Path(name).suffix and os.path.isfile(os.path.expanduser(name))]
-    names = {file: ("plan" if file.suffix == ".toml" else "data") + _ending(file) for file in files}
     words = list(_public(TYPED.get()))
-    names |= {
-        Path(name): "events" + _ending(Path(name)) for option, name in pairwise(words) if option == "--events"
-    }
+    stems = {Path(name): _stem(name) for name in inputs}
+    stems |= {Path(name): "events" for option, name in pairwise(words) if option == "--events"}
+    names = {file: stem + _ending(file) for file, stem in stems.items()}
     words = [names.get(Path(word), word) for word in words]
-    digests = {name: _digest(file) for file, name in names.items()}
+    digests = {name: _digest(file) for file, name in names.items() if as_path(file).is_file()}
     seeded = any(word.partition("=")[0] == "--seed" for word in words)
-    return Command(shlex.join(["longmix", *words, "--report", "report.html"]), digests, seeded)
+    return Command((*words, "--report", "report.html"), digests, seeded)
 
 
 def _public(words: Sequence[str]) -> Iterator[str]:
@@ -133,26 +127,21 @@ def _public(words: Sequence[str]) -> Iterator[str]:
     for word in rest:
         if word in _PRIVATE:
             next(rest, None)
-        elif word == "--where":
-            yield from (word, _without_ids(next(rest), words))
         elif word.partition("=")[0] not in _PRIVATE:
             yield word
 
 
-def _without_ids(test: str, words: Sequence[str]) -> str:
-    """A test of the subject's column names patients. With a saved model, that column could be any."""
-    from longmix.design.where import Where
+def _stem(name: Path | str) -> str:
+    from longmix.saving.file import is_saved_model
 
-    formulas, columns = [word for word in words if "~" in word and "|" in word], Where(test).columns
-    after_bars = " ".join(re.findall(r"\|([^+]*)", "+".join(formulas)))
-    if formulas and not any(AS_IT_IS.may_be_id(name) or name in after_bars for name in columns):
-        return test
-    return f"a test of {listed(columns)}, which is withheld"
+    return "model" if is_saved_model(name) else "plan" if Path(name).suffix.lower() == ".toml" else "data"
 
 
 def _ending(file: Path) -> str:
-    """The ending chooses the reader. A dot may also come before an id, as in visits.00731."""
-    return "" if file.suffix[1:2].isdigit() else file.suffix
+    """Only one that names a format. A dot may also come before an id or a name, as in visits.00731."""
+    from longmix.io.read import ENDINGS
+
+    return file.suffix if file.suffix.lower() in (*ENDINGS, ".csv", ".tsv", ".toml", ".longmix") else ""
 
 
 def _digest(file: Path) -> str:

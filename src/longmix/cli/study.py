@@ -82,7 +82,9 @@ def study(
     import longmix
     from longmix.io.write import json_text
 
-    reporting.check(origin, *more[:1])
+    # A preset or a paper's study is named by a bare word, which is no file.
+    files = more[:1] if origin in ("multivariate", "skew-t") else [origin] * bool(more or Path(origin).suffix)
+    reporting.check(*files)
     sampling = given(vars(sampler))
     sizes, options = {"subjects": subjects} if subjects else {}, model.keywords() | likelihood.keywords()
     refuse_all("outside the skew-t study", {} if origin == "skew-t" else sampling)
@@ -99,7 +101,7 @@ def study(
         truth, plan = truth_from(origin, more, options, source)
         result = longmix.study(truth, **plan | sizes | run.keywords())
     print(json_text(result.to_dict()) if json else result.summary())
-    reporting.write(result, origin, *more[:1])
+    reporting.write(result, *files)
     if origin != "multivariate":  # that study samples nothing
         exit_if_warned(result.warnings)
 

@@ -23,6 +23,8 @@ from longmix.io.texts import Sheet
 from longmix.numerics.arrays import Bools
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_PARQUET = (".parquet", ".pq")
+ENDINGS = (*_WORKBOOKS, *_PARQUET, *READERS, ".gz")  # a file with any other is read as plain text
 _LAYOUT = ("sheet", "delimiter", "decimal", "encoding", "header_row", "footer_rows")
 
 
@@ -95,7 +97,7 @@ def _reader(suffix: str) -> tuple[Callable[[Path, Options], Sheet], tuple[str, .
         from longmix.io.workbook import read_workbook
 
         return read_workbook, ("sheet", "decimal", "header_row", "footer_rows")
-    if suffix in (".parquet", ".pq"):
+    if suffix in _PARQUET:
         return read_parquet, ()
     if suffix in READERS:
         return read_statistical, ("encoding", "sheet") if suffix == ".xpt" else ("encoding",)

@@ -96,7 +96,7 @@ def estimate_page(
         "Diagnostics": [],
         **({} if validated is None else {"Validation": [NO_RESULTS]}),
         "Methods": [said(methods(estimate, naming, estimated))],
-        "Reproducing this": provenance(call_of(estimate), list(estimate.seeds), command),
+        "Reproducing this": provenance(call_of(estimate), list(estimate.seeds), command, [estimate]),
     }
     if not withholding.total:
         chapters |= {

@@ -60,7 +60,7 @@ def comparison_page(ranking: Ranking, call: Call, command: Command | None) -> Pa
         "Methods": [
             said(" ".join([opening, *model_sentences(estimates[best]), missing(estimates[best]), SOFTWARE]))
         ],
-        "Reproducing this": provenance(call, sorted(seeds), command),
+        "Reproducing this": provenance(call, sorted(seeds), command, estimates.values()),
     }
     warnings = withholding.warnings(_all_warnings(document.warnings, estimates))
     return Page(document.title, size_of(estimates[best]), warnings, chapters)
@@ -85,7 +85,7 @@ def findings_page(findings: Findings, command: Command | None) -> Page:
         "The true model" if design else "Models" if len(basis) > 1 else "Model": list(_models(withholding)),
         "Diagnostics": [section for section in document.sections if section.heading in _RUN],
         "Methods": [said(" ".join([*_methods(findings), SOFTWARE]))],
-        "Reproducing this": provenance(findings.call, [findings.seed], command),
+        "Reproducing this": provenance(findings.call, [findings.seed], command, basis.values()),
     }
     subtitle = f"{findings.replicates:,} replicates"
     return Page(
