@@ -79,7 +79,10 @@ def from_statement(
     parameters = with_further(dataset, parameters, thresholds, zeros)
     shapes = stated.distribution(parameters.effects), stated.distribution(parameters.residuals)
     shaped = Model(families, layout, *shapes, tails)
-    return _scenario("Stated parameters.", dataset, shaped, parameters, dropout, table, events)
+    scenario = _scenario("Stated parameters.", dataset, shaped, parameters, dropout, table, events)
+    if dropout:
+        _check_time_order(dataset, design.level_variables, planned=True)
+    return scenario
 
 
 def from_estimate(
@@ -117,8 +120,8 @@ def from_estimate(
     if dropout and not planned:
         dataset = _in_visit_order(estimate)
     scenario = _scenario(description, dataset, model, parameters, dropout, table, events)
-    if dropout and not planned:
-        _check_time_order(estimate, dataset)
+    if dropout:
+        _check_time_order(dataset, design.level_variables if planned else time_candidates(estimate), planned)
     return replace(scenario, warnings=estimate.unconverged_chains)
 
 
@@ -202,30 +205,21 @@ def _in_visit_order(estimate: Estimate) -> Dataset:
     return replace(dataset, panel=panel.take(rows, panel.starts), rows=dataset.rows[rows], columns=columns)
 
 
-def _check_time_order(estimate: Estimate, dataset: Dataset) -> None:
-    """Dropout cuts a subject's last rows, so time must not fall along them."""
-    if not (text := _disorder(steps := _steps(dataset, time_candidates(estimate)))):
-        return
-    # A number that goes both ways and has no random slope may be a measurement.
-    if not (steps > 0).any().all() or set(steps) & set(random_slopes(estimate.design)):
-        raise ModelError(f"{text} Sort the table and fit again, or state the visits.")
-    warnings.warn(f"{text} If that is time, sort the table and fit again.", LongmixWarning, stacklevel=4)
-
-
-def _steps(dataset: Dataset, names: list[str]) -> pd.DataFrame:
-    """From each row to a subject's next, in those numbers that change."""
-    steps = dataset.covariates[names].select_dtypes("number").groupby(dataset.panel.subject_of_row).diff()
-    return steps.loc[:, (steps.abs() > 0).any()]
-
-
-def _disorder(steps: pd.DataFrame) -> str:
-    """Blank if any of the numbers never falls, since that one may be time."""
+def _check_time_order(dataset: Dataset, times: list[str], planned: bool) -> None:
+    """Dropout cuts a subject's last rows, so one of the numbers that may be time must never fall along them."""
+    steps = dataset.covariates[times].select_dtypes("number").groupby(dataset.panel.subject_of_row).diff()
+    steps = steps.loc[:, (steps.abs() > 0).any()]
     if steps.empty or not (steps < 0).any().all():
-        return ""
-    return (
+        return
+    text = (
         "dropout needs each subject's visits in order of time, but some rows go back in "
         f"{listed(map(repr, steps))}."
     )
+    # A number that goes both ways and has no random slope may be a measurement.
+    if not planned and (not (steps > 0).any().all() or set(steps) & set(random_slopes(dataset.design))):
+        raise ModelError(f"{text} Sort the table and fit again, or state the visits.")
+    advice = "sort the visits" if planned else "sort the table and fit again"
+    warnings.warn(f"{text} If that is time, {advice}.", LongmixWarning, stacklevel=4)
 
 
 def _planned(design: Design, table: pd.DataFrame) -> Dataset:
@@ -255,8 +249,6 @@ def _scenario(
     design, panel = dataset.design, dataset.panel
     if not 0 <= stated.numbers("dropout", dropout, 1)[0] <= 1:
         raise ModelError(f"dropout is the share of subjects who leave early, from 0 to 1, not {dropout!r}.")
-    if dropout and planned is not None and (text := _disorder(_steps(dataset, design.level_variables))):
-        warnings.warn(f"{text} If that is time, sort the visits.", LongmixWarning, stacklevel=4)
     cohorts = Cohorts(
         design, panel, covariate_table(dataset), model, parameters, float(dropout), centres=dataset.centres
     )
