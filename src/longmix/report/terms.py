@@ -1,5 +1,6 @@
 """A formula's terms in a statistician's words."""
 
+from collections.abc import Sequence
 from functools import partial
 from itertools import zip_longest
 from math import prod
@@ -51,7 +52,7 @@ def fixed_words(formula: Formula, naming: Naming, time: str | None) -> str:
     return text + ", without an intercept" * (bool(parts) and not intercept)
 
 
-def shape_sentences(design: Design, formulas: list[Formula], naming: Naming, time: str | None) -> list[str]:
+def shape_sentences(formulas: Sequence[Formula], naming: Naming, time: str | None) -> list[str]:
     """How the covariates entered that are neither plain labels nor straight lines."""
     factors: dict[str, dict[Expression, None]] = {}
     for factor in (factor for formula in formulas for term in formula.right.fixed for factor in term):

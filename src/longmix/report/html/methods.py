@@ -72,7 +72,7 @@ def _description(estimate: Estimate, naming: Naming) -> list[str]:
         estimate, naming, lambda own: f"the mean was modelled {fixed_words(own, naming, time)}"
     )
     said += _for_outcomes(estimate, naming, lambda own: zero_words(own, naming))
-    said += shape_sentences(design, list(design.parsed), naming, time)
+    said += shape_sentences(design.parsed, naming, time)
     said += [text for text in design.knots if not any(text.partition(" has ")[2] in own for own in said)]
     said += _for_outcomes(
         estimate,
