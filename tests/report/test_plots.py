@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from matplotlib.text import Text
-from reports import example
+from reports import example, words
 from saved_cases import CASES, IDS, cohort, newcomer, quietly, result
 
 import longmix
@@ -170,6 +170,25 @@ def test_fitting_loads_no_matplotlib_and_plotting_no_pyplot():
 def test_an_unconverged_figure_says_so():
     assert any("NOT CONVERGED" in text for text in texts(result("posterior").plot()))
     assert not any("NOT" in text for text in texts(result("reml").plot()))
+
+
+def test_so_do_the_figures_of_a_study_and_a_validation_that_rest_on_one(tmp_path):
+    run = {"seed": 1, "workers": 1, "progress": False}
+    study = quietly(longmix.study, result("posterior"), [20, 30], replicates=2, **run)
+    validation = quietly(result("posterior").validate, folds=2, **run)
+    for figure in (study.plot("power"), study.plot("performance"), validation.plot()):
+        assert any("NOT CONVERGED" in text for text in texts(figure))
+    assert {"subjects", "power"} <= set(texts(study.plot("power")))
+    assert words(study.report(tmp_path / "study.html").read_text("utf-8")).count("NOT CONVERGED: do not") == 2
+    assert not any("NOT" in text for text in texts(example("study").plot()))
+
+
+@pytest.mark.parametrize("kind", ["curve", "difference", "forest"])
+def test_a_figure_of_a_count_part_says_that_it_leaves_out_the_extra_zeros(kind):
+    fit = quietly(
+        longmix.fit, "count ~ arm * t + (1 | id)", cohort(), family="poisson", zero_inflation="~ arm"
+    )
+    assert "count (leaving out its extra zeros)" in texts(fit.plot(kind))
 
 
 @pytest.mark.parametrize(

@@ -134,6 +134,14 @@ def test_observed_means_and_numbers_are_the_datas():
     assert axes.get_ylabel().startswith("eGFR (mL/min)") and axes.get_xlabel() == "Years in the trial"
 
 
+@pytest.mark.parametrize(("name", "at", "typical"), [("reml", {"age": 60}, False), ("poisson", None, True)])
+def test_a_curves_caption_says_why_the_observed_means_may_stray(name, at, typical, tmp_path):
+    page = result(name).report(tmp_path / "report.html", by="arm", at=at).read_text("utf-8")
+    curve, difference = re.findall("<figcaption>((?:The fitted curve|Each group against).*)", page)
+    assert "not adjusted" in curve and ("effects are zero" in curve) == typical
+    assert ("At age = 60." in curve) == ("At age = 60." in difference) == bool(at)
+
+
 def test_a_mean_of_censored_values_is_drawn_as_a_bound(tmp_path):
     data = trial()
     limit = data["egfr"].nsmallest(12).round(1).max()

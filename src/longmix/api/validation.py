@@ -70,9 +70,8 @@ class Validation(pd.DataFrame):
     def plot(self, *, ax: Any = None) -> "Figure":
         """A matplotlib figure of the scores by horizon, and of the calibration. `ax` has axes for each panel."""
         from longmix.report.plots.validation import validation
-        from longmix.report.style import shown_on
 
-        return shown_on(validation(self._found, ax))
+        return validation(self._found, ax)
 
     def report(self, path: FilePath = "report.html", **options: Any) -> Path:
         """Write the model's report, with this validation in it."""

@@ -37,9 +37,9 @@ _CHECKS = ("Fit", "Sampling", "Outliers", "Does the model reproduce the data's s
 _CAPTIONS = {
     "trajectories": "The values as recorded, beside their histogram. The running summary is of those still "
     "followed, so where subjects drop out it can differ from the fitted curve.",
-    "curve": "The fitted curve of the population, with its pointwise {} interval. Other covariates are averaged "
-    "over the subjects.",
-    "difference": "Each group against the reference, with its pointwise {} interval.",
+    "curve": "The fitted curve of the population, with its pointwise {} interval.{held} Other covariates are "
+    "averaged over the subjects.",
+    "difference": "Each group against the reference, with its pointwise {} interval.{held}",
     "forest": "Coefficients and their {} intervals, each per unit of its own term.",
     "correlations": "Correlations of subjects' effects, and of residuals. Where there is room, the {} "
     "interval is under each. A blank pair has no estimate in this model.",
@@ -59,8 +59,10 @@ _CAPTIONS = {
     "chains": "The chains of the parameters that mixed worst. They should overlap, with no trend.",
 }
 _OBSERVED = (
-    " Open marks are the observed means of those still followed, which dropout can pull away from the curve."
+    " Open marks are the observed means of those still followed. They are not adjusted for covariates or exposure, "
+    "and dropout can pull them away from the curve."
 )
+_TYPICAL = " The curve is that of a subject whose effects are zero, so it can differ from them under the right model."
 _BOUNDS = (
     " A triangle is a mean with censored values set to their limits. It points to where the true mean lies."
 )
@@ -147,7 +149,9 @@ def model_blocks(estimate: Estimate, section: Section, heading: str = "") -> lis
 
 
 def _figure(estimate: Estimate, kind: str, **options: Any) -> Block:
-    return picture(partial(plot, estimate, kind, **options), _CAPTIONS[kind].format(estimate.confidence))
+    held = Naming.of(estimate.design, options.get("labels")).held(options.get("at"))
+    caption = _CAPTIONS[kind].format(estimate.confidence, held=" ".join(["", *held]))
+    return picture(partial(plot, estimate, kind, **options), caption)
 
 
 def _figures(estimate: Estimate, kind: str, most: int = _PER_FIGURE, **options: Any) -> Iterator[Block]:
@@ -175,7 +179,8 @@ def _in_brief(answer: Answer, screen: Screen, look: Look) -> Iterator[Block]:
     seen = estimate.dataset is not None and not screen.exposures and not isinstance(asked.by, Mapping)
     seen = seen and (asked.by is False or bool(splitting(estimate, asked.by)))
     observed = seen and not any(family.inflated for family in estimate.model.families)
-    caption = _OBSERVED + _BOUNDS * estimate.panel.has_limits if observed else ""
+    typical = any(own.link != "identity" and not own.normal for own in estimate.model.families)
+    caption = _OBSERVED + _TYPICAL * typical + _BOUNDS * estimate.panel.has_limits if observed else ""
     added = {"observed": observed, "at_risk": seen and len(estimate.names) <= 2}
     for figure in _figures(estimate, "curve", 3 * _PER_FIGURE, **_curve_options(asked), **added, **look):
         yield (replace(figure, caption=figure.caption + caption) if isinstance(figure, Picture) else figure)

@@ -27,7 +27,7 @@ _ALARM = 0.999  # the outer limits of a funnel hold 99.8%
 def caterpillar(
     estimate: Estimate, *, outcome: Any = None, private: bool = True, labels: Any = None, ax: Any = None
 ) -> Figure:
-    return _figure(estimate, outcome, private, labels, ax, _ranked)
+    return _figure(estimate, outcome, private, labels, ax, _ranked, {})
 
 
 def funnel(
@@ -38,14 +38,13 @@ def funnel(
             "A funnel plot needs each centre's own estimate, which comes from a likelihood, and fit has none for "
             'this model. Use plot("caterpillar").'
         )
-    figure = _figure(estimate, outcome, private, labels, ax, _funnel)
-    handles = [
-        Line2D([], [], color=GREY, lw=0.9, ls=":"),
-        *(Line2D([], [], color=INK, lw=0.9, ls=own) for own in ("--", "-")),
-    ]
     level = estimate.confidence
-    key(figure, handles, [f"{level} by chance alone", f"{level} as centres vary", "99.8% as centres vary"])
-    return figure
+    legend = {
+        f"{level} by chance alone": Line2D([], [], color=GREY, lw=0.9, ls=":"),
+        f"{level} as centres vary": Line2D([], [], color=INK, lw=0.9, ls="--"),
+        "99.8% as centres vary": Line2D([], [], color=INK, lw=0.9),
+    }
+    return _figure(estimate, outcome, private, labels, ax, _funnel, legend)
 
 
 def _figure(
@@ -55,6 +54,7 @@ def _figure(
     labels: Any,
     ax: Any,
     draw: Callable[[Axes, pd.DataFrame, Estimate, int], None],
+    legend: dict[str, Line2D],
 ) -> Figure:
     every, naming = require_centres(estimate), Naming.of(estimate.design, labels)
     if not isinstance(private, bool):
@@ -87,13 +87,15 @@ def _figure(
             scale = {"identity": "", "log": " (log scale)", "logit": " (log odds)"}[next(families).link]
             axes.axhline(0.0, color=GREY, lw=0.8)
             axes.set(
-                title=words(f"{naming(name)}: {naming.term(term)}", 70),
+                title=words(f"{naming.curve_of(name)}: {naming.term(term)}", 70),
                 ylabel=f"difference from the average{scale}",
             )
         if left := estimate.usage.centres - len(known.names):
             axes.set_xlabel(
                 f"{axes.get_xlabel()}\n{left:,} left out, so that no small centre gives its patients away"
             )
+        if legend:
+            key(figure, list(legend.values()), list(legend))
     return figure
 
 

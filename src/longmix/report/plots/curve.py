@@ -108,9 +108,9 @@ def _figure(estimate: Estimate, look: _Look, time: str | None, by: Any, span: An
             marks.label_time(axes, design, time, naming)
             quantity = own["quantity"].iloc[0] + f", {estimate.confidence} interval" * (columns == 1)
             if columns == 1 and name in naming.labels:
-                axes.set_ylabel(f"{words(naming(name), 40, 2)}\n{quantity}")
+                axes.set_ylabel(f"{words(naming.curve_of(name), 40, 2)}\n{quantity}")
             else:
-                axes.set_title(words(naming(name), 66 // columns))
+                axes.set_title(words(naming.curve_of(name), 66 // columns))
                 axes.set_ylabel(quantity)
             if compared:
                 _mark_no_difference(axes, own["quantity"].iloc[0] != "difference")

@@ -39,7 +39,7 @@ def forest(
         for (axes,), (k, positions) in zip(grid, chosen.items(), strict=True):
             own = table[table["outcome"] == estimate.names[k]].iloc[positions]
             _panel(axes, own, estimate.model.families[k].ratio, estimate.confidence)
-            axes.set_title(words(naming(estimate.names[k]), 44))
+            axes.set_title(words(naming.curve_of(estimate.names[k]), 44))
     return figure
 
 

@@ -27,6 +27,7 @@ from longmix.report.style import (
     shown_on,
     words,
 )
+from longmix.results.estimate import says_not_converged
 from longmix.studies.bootstrap import Bootstrap
 from longmix.studies.findings import Findings
 from longmix.studies.performance import Study
@@ -53,7 +54,7 @@ def plot(findings: Findings, kind: str | None, terms: Any = None, ax: Any = None
     kinds = kinds_of(findings)
     kind = next(iter(kinds)) if kind is None else kind
     require_choice("kind of plot", kind, kinds)
-    return shown_on(kinds[kind](findings, ax))
+    return shown_on(kinds[kind](findings, ax), not says_not_converged(findings.warnings))
 
 
 def _only(findings: Findings, terms: list[str]) -> Study:
@@ -98,7 +99,8 @@ def power(study: Study, ax: Any = None) -> Figure:
     with drawing(
         _height(len(terms), 3, 1.8 if columns == 3 else 2.6), min(2.5 + 2 * columns, WIDTH), ax
     ) as figure:
-        for axes, (name, own) in zip(panels(figure, len(terms), columns, sharey=True), terms, strict=True):
+        grid = panels(figure, len(terms), columns, sharey=True)
+        for axes, (name, own) in zip(grid, terms, strict=True):
             for model, rows in own.groupby("model", sort=False):
                 look = line_of(g := models.index(model)) | {"marker": MARKERS[g % len(MARKERS)], "ms": 4}
                 handles[model] = axes.errorbar(
@@ -109,12 +111,10 @@ def power(study: Study, ax: Any = None) -> Figure:
             axes.set_title(
                 words(name + " (truly zero)" * int(null), 90 // columns, 2), size=8, weight="normal"
             )
-            axes.set_ylim(-0.03, 1.03)
+            axes.set(xlabel="subjects", ylim=(-0.03, 1.03))
             axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], integer=True))
-            if ax is not None:
-                axes.set(xlabel="subjects", ylabel="power")
-        figure.supxlabel("subjects", size=9)
-        figure.supylabel("power", size=9)
+        for axes in grid[:: columns if ax is None else 1]:
+            axes.set_ylabel("power")
         if len(handles) > 1:
             key(figure, list(handles.values()), list(handles))
     return figure

@@ -9,14 +9,18 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from longmix.report.plots.risk_validation import risk_validation
-from longmix.report.style import BLUE, GREY, MARKERS, drawing, key, line_of, words
+from longmix.report.style import BLUE, GREY, MARKERS, drawing, key, line_of, shown_on, words
+from longmix.results.estimate import says_not_converged
 from longmix.studies.events.scores import ValidatedRisks
 from longmix.studies.scores import LAST_VALUE, MODEL, NOMINAL, Validated
 
 
 def validation(found: Validated | ValidatedRisks, ax: Any = None) -> Figure:
-    if isinstance(found, ValidatedRisks):
-        return risk_validation(found, ax)
+    figure = risk_validation(found, ax) if isinstance(found, ValidatedRisks) else _forecasts(found, ax)
+    return shown_on(figure, not says_not_converged(found.warnings))
+
+
+def _forecasts(found: Validated, ax: Any) -> Figure:
     names = found.table["outcome"].unique()
     with drawing(0.4 + 2.3 * len(names), ax=ax) as figure:
         for row, name in zip(figure.subplots(len(names), 3, squeeze=False), names, strict=True):
