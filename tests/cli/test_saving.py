@@ -110,6 +110,7 @@ def test_running_out_of_memory_is_no_traceback(run, capsys, monkeypatch):
         ("bootstrap P17/a.csv 'y ~ t + (1 | patient)' --where 't > 0'", "--where 't > 0'"),
         ("bootstrap P17/a 'y ~ t + (1 | child)'", "bootstrap data 'y"),
         ("study a.P17 'y ~ t + (1 | child)'", "study data 'y"),
+        ("study P17.toml --subjects 20", "study plan.toml --subjects"),
         ("study trial --subjects 20", "study trial --subjects"),
         (
             "validate P17/fitted --data=P17/a --where 'child != \"P17\"' --folds 2 --workers 1",
@@ -124,6 +125,9 @@ def test_the_command_in_a_report_names_no_patient(run, typed, shown):
     for name in ("P17/a.csv", "P17/a", "a.P17", "trial"):
         data.to_csv(name, index=False)
     longmix.fit("y ~ t + (1 | child)", data[ids != "P17"]).save("P17/fitted")
+    Path("P17.toml").write_text(
+        'formula = "y ~ t + (1 | id)"\nvisits.t = [0, 1, 2]\ncoefficients.t = 1\neffects = 1\nresiduals = 1'
+    )
     brief = " --replicates 3 --workers 1" * typed.startswith(("bootstrap", "study"))
     main(shlex.split(f"{typed}{brief} --report out.html"))
     page = Path("out.html").read_text("utf-8")

@@ -89,7 +89,7 @@ def test_a_posteriors_priors_and_traces_are_withheld_too(read):
     assert "The chains of the parameters" not in page
 
 
-@pytest.mark.parametrize("kind", ["bootstrap", "comparison", "study"])
+@pytest.mark.parametrize("kind", ["bootstrap", "comparison", "study", "scenario"])
 def test_other_reports_withhold_the_same(kind, read):
     fit = longmix.fit(FORMULA, cohort(3))
     simpler = longmix.fit(FORMULA.replace("1 + t", "1"), cohort(3))
@@ -97,6 +97,7 @@ def test_other_reports_withhold_the_same(kind, read):
         "bootstrap": lambda: fit.bootstrap(20, **RUN),
         "comparison": lambda: longmix.compare({"slopes": fit, "intercepts": simpler}),
         "study": lambda: longmix.study(fit, replicates=3, **RUN),
+        "scenario": lambda: longmix.study(longmix.scenario(fit, dropout=0.1), replicates=3, **RUN),
     }[kind]
     page = read(quietly(result))
     assert "Fewer than five subjects determine sitewest" in page

@@ -1,6 +1,7 @@
 """Simulated cohorts: from a preset, from a fit, or from stated parameters."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -108,9 +109,10 @@ def scenario(
         if of_fits:
             raise ModelError(f"{listed(of_fits)} can only change a fit. Start from one, not from a formula.")
         return planning.from_statement(source, visits, groups, dropout, coefficients, events, **given)
-    return planning.from_estimate(
+    truth = planning.from_estimate(
         source.estimate, visits, groups, dropout, coefficients, events, **given | of_fits
     )
+    return replace(truth, basis={"The source": source.estimate})
 
 
 def scenario_of(source: Any) -> Scenario:

@@ -1,7 +1,6 @@
 """Analyses that repeat a fit many times."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Unpack
 
 from longmix.api.findings import BootstrapTest, StructureStudy, Study
@@ -134,7 +133,7 @@ def bootstrap_test(
 def _from_source(result: performance.Study, function: str, source: Any, **options: Any) -> Study:
     """With the call that gives it again. A scenario of the user's own can only be named."""
     if isinstance(source, Result):
-        source, result = source.estimate, replace(result, basis={"The source": source.estimate})
+        source = source.estimate
     elif not isinstance(source, str):
         source = next((name for name, own in PRESETS.items() if own is source), Name("scenario"))
     return Study.of(result, call=Call(function, (source,), options | {"seed": result.seed}))

@@ -2,7 +2,6 @@
 
 import inspect
 import tomllib
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -52,5 +51,4 @@ def _plan(path: Path) -> tuple[Any, dict[str, Any]]:
     study = {key: plan.pop(key) for key in _STUDY_KEYS if key in plan}
     if "fit" in plan:
         return longmix.scenario(longmix.load(path.parent / str(plan.pop("fit"))), **plan), study
-    scenario = longmix.scenario(plan.pop("formula"), **plan)
-    return replace(scenario, description=f"The parameters stated in {path.name}."), study
+    return longmix.scenario(plan.pop("formula"), **plan), study

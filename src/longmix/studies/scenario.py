@@ -9,6 +9,7 @@ import pandas as pd
 
 from longmix.errors import whole
 from longmix.numerics.arrays import Floats
+from longmix.results.estimate import Estimate
 from longmix.status import working
 from longmix.studies.job import settle
 
@@ -32,6 +33,8 @@ class Scenario:
     learned: Mapping[str, Any] = field(default_factory=dict, repr=False)
     hazards: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # event -> term -> log ratio
     warnings: tuple[str, ...] = ()  # that the truth is a posterior whose chains did not converge
+    # The fit that it starts from. A study's report withholds whatever a report of that fit would.
+    basis: Mapping[str, Estimate] = field(default_factory=dict, repr=False)
 
     @property
     def truth(self) -> pd.DataFrame:

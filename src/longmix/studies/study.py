@@ -83,10 +83,11 @@ def study(
     targets = targets_of(scenario, {**scenario.contrasts, **_named("contrasts", contrasts)})
     pilots = _pilots(scenario, analyses)
     labels = tuple(pilot.labels for pilot in pilots.values())
+    basis, scenario = scenario.basis, replace(scenario, basis={})  # the workers need no fit
     trials = Trials(scenario, sizes, replicates, analyses, targets, labels, common_ground(pilots))
     true = {name: truths(scenario, pilot, targets) for name, pilot in pilots.items()}
     asked = tuple(map(str, contrasts or scenario.contrasts))
-    return replace(_findings(trials, true, runner.run(trials, seed)), asked=asked)
+    return replace(_findings(trials, true, runner.run(trials, seed)), asked=asked, basis=basis)
 
 
 def _findings(trials: Trials, true: Mapping[str, list[float]], ledger: Ledger) -> Study:

@@ -73,8 +73,8 @@ def findings_page(findings: Findings, command: Command | None) -> Page:
     design = [section for section in document.sections if section.heading == "Design"]
     results = [
         *(
-            picture(partial(draw, shown), _CAPTIONS[kind])
-            for kind, draw in replicates.kinds_of(shown).items()
+            picture(partial(replicates.plot, shown, kind), _CAPTIONS[kind])
+            for kind in replicates.kinds_of(shown)
         ),
         *(section for section in document.sections if section.heading not in ("Design", *_RUN)),
     ]
@@ -82,7 +82,7 @@ def findings_page(findings: Findings, command: Command | None) -> Page:
         "Design": design,
         "Results": [NO_RESULTS] if withholding.total else results,
         "Data": data_blocks(next(iter(basis.values()))) if basis else [],
-        "The true model" if design else "Models" if len(basis) > 1 else "Model": list(_models(withholding)),
+        "The fitted model" if design else "Models" if len(basis) > 1 else "Model": list(_models(withholding)),
         "Diagnostics": [section for section in document.sections if section.heading in _RUN],
         "Methods": [said(" ".join([*_methods(findings), SOFTWARE]))],
         "Reproducing this": provenance(findings.call, [findings.seed], command, basis.values()),

@@ -119,6 +119,7 @@ def as_it_is(scenario: Scenario, protocol: Protocol) -> Trial:
     protocol.refuse(
         others, "a scenario has its own visits, effects and dropout. Start from a fit, or from nothing."
     )
+    scenario = replace(scenario, basis={})  # the workers need no fit
     estimate = _large_fit(scenario, Analysis.of(scenario, {}))
     if len(estimate.names) > 1 or estimate.reported_labels["term"] != scenario.truth["term"].tolist():
         raise ModelError("A trial is sized for one outcome, whose every coefficient the scenario states.")
