@@ -143,6 +143,16 @@ def test_each_correlation_stands_between_its_two_labels():
         assert values[place] == row.estimate
 
 
+def test_labels_reach_the_titles_of_a_covariance_over_visits_and_of_a_threshold():
+    data = cohort().assign(visit=lambda table: "week " + table.groupby("id").cumcount().astype(str))
+    fit = quietly(longmix.fit, "y ~ arm + visit + ar1(visit | arm / id)", data)
+    labels = {"y": "GFR", "arm=control": "Placebo", "visit": "Visit", "visit=week 4": "End"}
+    assert {"Over visits: GFR in Placebo", "End"} <= set(texts(fit.plot("correlations", labels=labels)))
+    history = data.head(3)
+    figure = fit.plot("forecast", history=history, time="visit", below=40, labels=labels)
+    assert "below 40 at Visit = End:" in figure.axes[0].get_title("left")
+
+
 def test_users_text_is_not_mathematics():
     for kind in ("trajectories", "curve", "difference", "forest", "correlations", "residuals", "effects"):
         figure = example("awkward").plot(kind)

@@ -9,14 +9,17 @@ from matplotlib.axes import Axes
 from matplotlib.collections import QuadMesh
 from matplotlib.figure import Figure
 
+from longmix.design.terms import group_name
 from longmix.errors import ModelError
 from longmix.report.style import INK, WIDTH, drawing, words
 from longmix.results.estimate import Estimate
 from longmix.results.naming import Naming
-from longmix.results.residual_tables import visit_matrices
+from longmix.results.residual_tables import VisitMatrix, visit_matrices
 from longmix.results.variances import variance_rows
 
 _TITLES = {"centre": "Between centres", "subject": "Between subjects", "residual": "Within a visit"}
+# A title, the pairs a and b with their estimates, and the names of the members.
+_Panel = tuple[str, pd.DataFrame, Sequence[str]]
 
 
 def correlations(estimate: Estimate, *, labels: Any = None, ax: Any = None) -> Figure:
@@ -47,8 +50,7 @@ def correlations(estimate: Estimate, *, labels: Any = None, ax: Any = None) -> F
     return figure
 
 
-def _panels(estimate: Estimate, naming: Naming) -> Iterator[tuple[str, pd.DataFrame, Sequence[str]]]:
-    """A title, the pairs a and b with their estimates, and the names of the members."""
+def _panels(estimate: Estimate, naming: Naming) -> Iterator[_Panel]:
     table = estimate.variances().join(pd.DataFrame(variance_rows(estimate))[["a", "b"]])
     table, several = table[table["kind"] == "correlation"], len(estimate.names) > 1
     effects = [
@@ -69,7 +71,14 @@ def _panels(estimate: Estimate, naming: Naming) -> Iterator[tuple[str, pd.DataFr
             rows = rows[rows["a"] // size == (term.groups or ("",)).index(matrix.group)]
             own[["lower", "upper"]] = rows[["lower", "upper"]].to_numpy()
         if len(own):
-            yield f"Over visits: {matrix.whose}", own, term.visits
+            yield _over_visits(matrix, own, naming)
+
+
+def _over_visits(matrix: VisitMatrix, pairs: pd.DataFrame, naming: Naming) -> _Panel:
+    (typed,) = (own for own in naming.design.parsed[matrix.term.outcome].right.serial if own.over_visits)
+    group = f" in {naming.level(group_name(typed.group), matrix.group)}" if typed.group else ""
+    visits = [naming.level(group_name(typed.along), visit) for visit in matrix.term.visits]
+    return f"Over visits: {naming(matrix.outcome)}{group}", pairs, visits
 
 
 def _matrix(axes: Axes, table: pd.DataFrame, names: list[str], cell: float) -> QuadMesh:

@@ -109,9 +109,8 @@ def forecast(
                 _below_zero(axes)
             _history(axes, seen, marks.values(data, k)[rows], marks.sides(data, k)[rows])
             if limits and k in limits.limits:
-                _threshold(
-                    axes, family, limits.limits[k][0], limits.below, table["probability"].iloc[-1], time, last
-                )
+                chance, when = table["probability"].iloc[-1], f"{naming(time)} = {naming.level(time, last)}"
+                _threshold(axes, family, limits.limits[k][0], limits.below, chance, when)
             axes.set(
                 ylabel=words(naming(name), 28),
                 xlim=(min(ends) - margin, max(ends) + margin * bool(scheduled)),
@@ -147,7 +146,7 @@ def _at_visits(schedule: Schedule, data: Dataset, rows: Ints, end: Any) -> _Cour
         raise ModelError(
             f"The forecast must not end before the last visit, at {schedule.words(times[own.last[0]])}."
         )
-    return _Course(own.rows[shown], times[shown], schedule.words(times[shown][-1]))
+    return _Course(own.rows[shown], times[shown], schedule.label(times[shown][-1]))
 
 
 def _limit(estimate: Estimate, limits: Thresholds | None, k: int) -> dict[str, Any]:
@@ -210,15 +209,13 @@ def _below_zero(axes: Axes) -> None:
     axes.set_ylim(bottom=bottom)
 
 
-def _threshold(
-    axes: Axes, family: Family, limit: float, below: bool, probability: float, time: str, end: str
-) -> None:
+def _threshold(axes: Axes, family: Family, limit: float, below: bool, probability: float, when: str) -> None:
     axes.axhline(limit, color=ORANGE, lw=1, ls="--")
     chance = "under 1%" if probability < 0.01 else "over 99%" if probability > 0.99 else f"{probability:.0%}"
     what, named = "the true level", f"{limit:g}"
     if isinstance(family, Ordinal):
         what, named = "a measurement", dict(zip(family.values, family.levels, strict=True)).get(limit, named)
-    said = f"Chance that {what} is {'below' if below else 'above'} {named} at {time} = {end}: {chance}"
+    said = f"Chance that {what} is {'below' if below else 'above'} {named} at {when}: {chance}"
     axes.set_title(words(said, 84), weight="normal", size=8.5)
 
 

@@ -76,8 +76,11 @@ class Schedule:
         codes = np.where(np.isfinite(positions), positions, -1).astype(int)
         return pd.Categorical.from_codes(codes, categories=list(self.labels), ordered=True)
 
+    def label(self, position: float) -> str:
+        return self.labels[int(position)] if self.labels else f"{position:g}"
+
     def words(self, position: float) -> str:
-        return repr(self.labels[int(position)]) if self.labels else f"{position:g}"
+        return repr(self.label(position)) if self.labels else self.label(position)
 
     def itinerary(self, dataset: Dataset, subjects: Ints, latest: pd.DataFrame) -> Itinerary:
         """A visit that was made keeps its own row. The others take the rest of their covariates from `latest`."""
