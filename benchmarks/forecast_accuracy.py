@@ -70,12 +70,17 @@ def graft_models(data, run):
     joint = {"event": "Surv(exit, failure) ~ age + value(gfr)", "time": "t"}
     yield "normal, no event", longmix.fit(formula, data)
     yield "normal, no process", longmix.fit(line, data, **joint)
-    try:
-        yield "normal", longmix.fit(formula, data, **joint)
-    except longmix.ModelError as refusal:
-        print(f"\nnormal: {refusal}")
+    for name, sigma in {"normal": None, "normal, sigma": EARLY_NOISE}.items():
+        try:
+            yield name, longmix.fit(formula, data, **joint, sigma=sigma)
+        except longmix.ModelError as refusal:
+            print(f"\n{name}: {refusal}")
     if run["draws"]:
-        yield "skew-t", longmix.sample(formula, data, **joint, **run)
+        posterior = longmix.sample(formula, data, **joint, **run)
+        df = posterior.parameters.query("parameter == 'residual_df'")["estimate"].item()
+        rhat, ess = posterior.diagnostics["rhat"].max(), posterior.diagnostics["ess_bulk"].min()
+        print(f"\nskew-t, on all patients: df {df:.1f}, largest R-hat {rhat:.2f}, least bulk ESS {ess:.0f}")
+        yield "skew-t", posterior
 
 
 def graft_accuracy(data, protocol, draws):

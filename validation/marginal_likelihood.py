@@ -4,9 +4,11 @@ Run from the repository's root: python validation/marginal_likelihood.py
 """
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
-from scipy import stats
+import pandas as pd
+from scipy import special, stats
 
 import longmix
 from longmix.fitting.prepare import prepare
@@ -60,6 +62,39 @@ def against_the_sampler(subjects=100):
     print(f"Ratio of SDs: mean {ratio.mean():.3f}, from {ratio.min():.3f} to {ratio.max():.3f}")
 
 
+def single(scale, skew, df):
+    return Level(np.array([[scale**2]]), np.array([skew]), np.array([df]))
+
+
+def skew_t_log_density(value, scale, skew, df):
+    x = (value + skew * stats.t(df).expect(abs)) / np.hypot(scale, skew)
+    slant = stats.t.logcdf(skew / scale * x * np.sqrt((df + 1) / (df + x**2)), df + 1)
+    return np.log(2 / np.hypot(scale, skew)) + stats.t.logpdf(x, df) + slant
+
+
+def with_a_wild_value(subjects=100, step=0.02):
+    """A wild value among two or three visits gives the intercept several modes, and a grid finds them all."""
+    rng, visits, grid = np.random.default_rng(1), np.resize([2, 3], subjects), np.arange(-80, 80, step)
+    who, ends = np.arange(subjects).repeat(visits), visits.cumsum()
+    biases, reported = [], []
+    for skew, (effect_df, residual_df), fall in product((-1.5, 1.5), ((4.0, 8.0), (8.0, 4.0)), (12, 24, 48)):
+        effects, residuals = (1.0, skew, effect_df), (0.07, 1.5, residual_df)
+        y = rng.normal(size=subjects)[who] + 1.5 * (np.abs(rng.normal(size=len(who))) - np.sqrt(2 / np.pi))
+        y[ends - 1] -= fall
+        problem = prepare(Specification.of("y ~ 1 + (1 | id)"), pd.DataFrame({"id": who, "y": y}))
+        model = replace(problem.model, effects="skew-t", residuals="skew-t")
+        point = Parameters(np.zeros(1), single(*effects), single(*residuals), np.ones(1), np.full(1, np.nan))
+        given = np.add.reduceat(skew_t_log_density(y[:, None] - grid, *residuals), ends - visits)
+        expected = special.logsumexp(given + skew_t_log_density(grid, *effects), axis=1) + np.log(step)
+        found = log_likelihood(problem.panel, model, point[None][np.zeros(500, dtype=int)], seed=4)
+        biases.extend(found.values.mean(axis=0) - expected)
+        reported.extend(np.sqrt(found.variance))
+    missed, warned = np.array(biases) < -0.5, np.array(reported) > 0.35
+    print(f"With a wild value, {missed.sum()} of {len(missed):,} subjects are low by over 0.5")
+    print(f"The worst is low by {-min(biases):.1f}, and {(missed & warned).sum()} of them draw the warning")
+
+
 if __name__ == "__main__":
     against_the_orthant_formula()
     against_the_sampler()
+    with_a_wild_value()
