@@ -159,6 +159,26 @@ def test_bad_cells_are_named(visits, name, cell, message):
         build("y ~ arm + sex + ns(log(x), 2) + (1 | id)", changed(visits, name, {4: cell}))
 
 
+@pytest.mark.parametrize("name", ["sex", "id"])
+@pytest.mark.parametrize(
+    "other",
+    ["St Mary\u2019s-2", "St Mary's\u20132", "St\u00a0Mary's-2", "St  Mary's-2", "St Mary's-2\u200e"],
+)
+def test_a_word_processors_spelling_does_not_split_a_group(visits, name, other):
+    data = visits.assign(**{name: ["St Mary's-2", "St Mary's-3", other] * 80})
+    with pytest.raises(DataError, match=r"rows 1, 4, .* but .* rows 3, 6, .*only in case or spelling"):
+        build("y ~ sex + (1 | id)", data)
+
+
+def test_accents_and_signs_do_tell_groups_apart(visits):
+    fixed = (
+        build("y ~ sex + (1 | id)", visits.assign(sex=["A-", "A+", "A", "\u00c5"] * 60))
+        .design.outcomes[0]
+        .fixed
+    )
+    assert fixed[1:] == ("sexA+", "sexA-", "sex\u00c5")
+
+
 def test_text_among_numbers_can_be_asked_for_as_groups(visits):
     data = visits.assign(stage=["2", "3a", "3b"] * 80)
     fixed = build("y ~ factor(stage) + (1 | id)", data).design.outcomes[0].fixed

@@ -127,6 +127,7 @@ def test_conflicting_results(read_text, keep, expected):
     [
         ("8;2024-02-01;M;creatinine;80;umol/L", "'mg/dL' and 'umol/L'"),
         ("8;2024-02-01;M;Creatinine;1;mg/dL", "differ only in case"),
+        ("8;2024-02-01;M;creati\u00adnine;1;mg/dL", "only in case or spelling"),
         ("8;;M;creatinine;1;mg/dL", "no 'day' in row 9"),
         ("8;2024-02-01;M;sex;1;", "second column named 'sex'"),
     ],

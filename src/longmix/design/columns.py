@@ -2,7 +2,6 @@
 
 import datetime
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
@@ -16,7 +15,7 @@ from longmix.design.distinct import factorize
 from longmix.design.expression import quoted
 from longmix.design.values import Labels
 from longmix.errors import DataError
-from longmix.io.cells import BLANKS, CENSORED, DATE, LOGICAL, MISSING, MISSING_NUMBER, NUMBER, label
+from longmix.io.cells import BLANKS, CENSORED, DATE, LOGICAL, MISSING, MISSING_NUMBER, NUMBER, folded, label
 from longmix.io.places import in_rows
 from longmix.model.specification import MODELLED
 from longmix.numerics.arrays import Floats, Ints
@@ -72,10 +71,6 @@ def require_one_spelling(name: str, labels: Labels, spelling: Callable[[str], st
             )
 
 
-def _spelling(level: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", level).casefold().split()).rstrip(".")
-
-
 def _numbers(name: str, values: Floats, kind: Kind, censored: int = 0) -> Cleaned:
     finite = np.isfinite(values)
     if finite.all():
@@ -91,7 +86,7 @@ def _labels(name: str, cells: Labels, ordered: bool, note: str = "") -> Cleaned:
     labels = cells.recoded(tuple(levels if ordered else sorted(levels, key=_sort_key(levels))))
     if ordered:
         labels = Labels(labels.codes, labels.levels, declared=labels.levels)
-    require_one_spelling(name, labels, _spelling)
+    require_one_spelling(name, labels, lambda level: folded(level).rstrip("."))
     missing = labels.codes < 0
     return Cleaned(labels, "label", missing if missing.any() else None, note=note)
 

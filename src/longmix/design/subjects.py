@@ -12,7 +12,7 @@ from longmix.design.distinct import factorize, has_runs, run_starts
 from longmix.design.numbering import in_groups, numbered
 from longmix.design.values import Labels
 from longmix.errors import DataError
-from longmix.io.cells import MISSING, MISSING_NUMBER, SUMMARIES, Spelled, label
+from longmix.io.cells import MISSING, MISSING_NUMBER, SUMMARIES, Spelled, folded, label
 from longmix.io.places import in_rows
 from longmix.numerics.arrays import Bools, Ints
 
@@ -107,7 +107,7 @@ def _tidied(name: str, codes: Ints, cells: list, blanks: Set[str]) -> Labels:
     """Without stray spaces, marks for missing, two spellings of one id, or rows of totals."""
     texts = tuple(map(label, cells))
     labels = Labels(codes, texts).recoded(tuple(text for text in dict.fromkeys(texts) if text not in blanks))
-    require_one_spelling(name, labels, lambda text: text.casefold().removesuffix(".0"))
+    require_one_spelling(name, labels, lambda text: folded(text).removesuffix(".0"))
     if len(rows := _rows_with(labels, set(filter(_ROUNDED.fullmatch, labels.levels)))):
         raise _lost_digits(name, rows)
     if len(rows := _rows_with(labels, _no_subjects(labels.levels))):

@@ -1,6 +1,7 @@
 """What the text of one cell means. Files and data frames follow the same rules."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
@@ -39,6 +40,11 @@ BLANKS = frozenset({"", ".", "nan", "<NA>"})
 _START = r"(?:^|(?<=[;\t\r\n]))"
 _FORMULA = "(?='*[ \"]*[-=+@\uff1d\uff0b\uff0d\uff20])"
 _HARMLESS = re.compile(f" *(?:{NUMBER}|[-+/]+) *")  # such as a dipstick's ++
+_AS_TYPED = {
+    **dict.fromkeys(map(ord, "\u2018\u2019\u201a\u2032\u02bc\u00b4"), "'"),
+    **dict.fromkeys(map(ord, "\u201c\u201d\u201e\u2033"), '"'),
+    **dict.fromkeys((*range(0x2010, 0x2016), 0x2212), "-"),
+}
 
 
 class Spelled(float):
@@ -76,6 +82,14 @@ def equal_as_numbers(levels: Iterable[str]) -> list[str]:
         if re.fullmatch(NUMBER, level) and (first := seen.setdefault(float(level), level)) != level:
             return [first, level]
     return []
+
+
+def folded(text: str) -> str:
+    """Without what a slip or a word processor changes: case, spacing, curly quotes, dashes and unseen marks."""
+    if not text.isascii():
+        plain = unicodedata.normalize("NFKC", text.translate(_AS_TYPED))
+        text = "".join(own for own in plain if unicodedata.category(own) != "Cf")
+    return " ".join(text.casefold().split())
 
 
 def guarded(cell: str) -> str:

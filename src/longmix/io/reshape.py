@@ -7,7 +7,7 @@ import pandas as pd
 
 from longmix.errors import DataError, listed
 from longmix.io import limits
-from longmix.io.cells import SIDES, label
+from longmix.io.cells import SIDES, folded, label
 from longmix.io.frames import Table
 from longmix.io.numbers import as_values
 from longmix.io.options import Options, option
@@ -94,8 +94,10 @@ def _require_new(names: list[str], frame: pd.DataFrame) -> None:
 
 def _require_one_spelling(tests: pd.Series) -> None:
     names = pd.Series([label(name) for name in tests.unique()], dtype=object)
-    if len(alike := names[names.str.casefold().duplicated(keep=False)]):
-        raise DataError(f"The tests {listed(map(repr, alike))} differ only in case. Spell them alike.")
+    if len(alike := names[names.map(folded).duplicated(keep=False)]):
+        raise DataError(
+            f"The tests {listed(map(repr, alike))} differ only in case or spelling. Spell them alike."
+        )
 
 
 def _one_per_visit(name: str, results: pd.Series, visit_of_row: pd.Series, keep: str | None) -> pd.Series:
