@@ -110,8 +110,9 @@ ROWS = "".join(f"{i},{i % 4},{i}.5\n" for i in range(1500))
         ("\n \n", "empty"),
         ("", "empty"),
         (b"PK\x03\x04\x00\x00", "not a text file"),
+        (b"a,b,c\n1,2,3\n4,x\x00,6\n", "Line 3 has a NUL byte"),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_faulty_layouts_are_named(read_text, text, message):
     with pytest.raises(DataError, match=message):

@@ -29,8 +29,10 @@ class Content:
     def of(cls, path: Path, encoding: str | None) -> "Content":
         content = cls(_bytes(path))._as_utf8(encoding)
         if b"\0" in content._telling:
+            line = (data := bytes(content.data)).count(b"\n", 0, data.index(0)) + 1
             raise DataError(
-                f"It is not a text file. Give it its own ending, such as .xlsx, or name its {option('encoding')}."
+                f"Line {line} has a NUL byte, so it is not a text file. Give it its own ending, such as .xlsx, or "
+                f"name its {option('encoding')}. If an export padded its cells with such bytes, remove them."
             )
         if content.ends_with(b"\x1a"):  # how DOS ends a file
             return cls(pa.py_buffer(bytes(content.data).rstrip(b"\x1a")))
