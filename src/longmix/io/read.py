@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import pandas as pd
 
@@ -37,33 +37,40 @@ class Selector(Protocol):
     def rows(self, frame: pd.DataFrame) -> Bools: ...
 
 
+class _Read(NamedTuple):
+    table: pd.DataFrame
+    whole: pd.DataFrame  # before any selecting or reshaping
+    rows: Bools | slice  # of the whole, that were selected
+    positions: list[int]  # of the whole's columns in the sheet
+
+
 def read_with(
     path: Path, options: Options, where: Selector | None, labels: Iterable[str] = ()
 ) -> pd.DataFrame:
     """The columns in `labels` are read as with `text`, if the file has them."""
     with _reading(path, options) as sheet:
         text = (*options.text, *(name for name in labels if name in sheet.names))
-        return _table(sheet, replace(options, text=text), where)[0]
+        return _read(sheet, replace(options, text=text), where).table
 
 
 def read_selected(path: Path, options: Options, where: Selector) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The table, and all the rows that it was selected from, before any reshaping."""
     with _reading(path, options) as sheet:
-        table, *_, whole = _table(sheet, options, where)
-        return table, whole
+        read = _read(sheet, options, where)
+        return read.table, read.whole
 
 
 def read_to_copy(path: Path, options: Options, where: Selector | None) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The table, and the same with its cells as the file spells them. Reshaped, it has no other spelling."""
     with _reading(path, options) as sheet:
-        table, positions, rows, _ = _table(sheet, options, where)
-        copy = table.copy(deep=False)
+        read = _read(sheet, options, where)
+        copy = read.table.copy(deep=False)
         if not (options.wide or options.test):
             spelled = as_spelled(sheet, options)
-            for place, position in enumerate(positions):
+            for place, position in enumerate(read.positions):
                 if position in spelled:
-                    copy.isetitem(place, spelled[position].array[rows])
-        return table, copy
+                    copy.isetitem(place, spelled[position].array[read.rows])
+        return read.table, copy
 
 
 @contextmanager
@@ -104,13 +111,8 @@ def _reader(suffix: str) -> tuple[Callable[[Path, Options], Sheet], tuple[str, .
     return read_delimited, _LAYOUT[1:]
 
 
-def _table(
-    sheet: Sheet, options: Options, where: Selector | None
-) -> tuple[pd.DataFrame, list[int], Bools | slice, pd.DataFrame]:
-    """With its first columns' positions in the sheet, its rows, and the whole that it was selected from.
-
-    Its notes travel with it, to a model's summary.
-    """
+def _read(sheet: Sheet, options: Options, where: Selector | None) -> _Read:
+    """The table's notes travel with it, to a model's summary."""
     columns, notes = typed(sheet, options)
     whole = frame = pd.DataFrame(columns, copy=False)
     frame.columns = pd.Index([sheet.names[i] or f"column_{i + 1}" for i in columns])
@@ -127,7 +129,7 @@ def _table(
         frame.attrs["longmix_warnings"] = tuple(notes)
     for note in notes:
         warnings.warn(note, LongmixWarning, stacklevel=4)
-    return frame, list(columns), rows, whole
+    return _Read(frame, whole, rows, list(columns))
 
 
 def _selected(where: Selector, rows: Any, options: Options) -> str:

@@ -29,8 +29,9 @@ def selected_events(events: pd.DataFrame, visits: pd.DataFrame, where: Where, su
     # For each subject in the table of events, their place among those with visits, or -1.
     place = pd.Index(list(labels_of(ours.subjects))).get_indexer(pd.Index(list(labels_of(theirs.subjects))))
     stays, changing, doubts = np.ones(len(place), bool), [], []
+    kept = np.ones(len(visits), bool)
     for test in where.parts:
-        passed = test.rows(visits)
+        kept &= (passed := test.rows(visits))
         if varying := [name for name in test.columns if not _is_constant(visits[name], ours)]:
             changing += varying * (not passed.all())
             continue
@@ -44,7 +45,7 @@ def selected_events(events: pd.DataFrame, visits: pd.DataFrame, where: Where, su
         for test, all_passed, unjudged in doubts
         if (unjudged & stays).any()
     ]
-    with_visits = np.isin(place, ours.owner[where.rows(visits)])
+    with_visits = np.isin(place, ours.owner[kept])
     said += _emptied(theirs.subjects[stays & (place >= 0) & ~with_visits], changing)
     chosen = events[np.append(stays, True)[theirs.owner]].reset_index(drop=True)
     chosen.attrs["longmix_notes"] = (f"Selected {stays.sum():,} of its {len(stays):,} subjects likewise.",)
