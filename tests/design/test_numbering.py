@@ -36,9 +36,11 @@ def test_keys_that_are_their_own_numbers_up_to_the_last_row(last):
     "form", ["{:03d}", "P{:07d}", "{:03d}-SITE-A", "{0:03d}-STUDY-{1:06d}", "STUDY-01-SITE-{:04d}"]
 )
 @pytest.mark.parametrize("last", [[], [None], ["é00"], ["P1", "P00000000000"], [7]])
-def test_objects_of_one_width_are_numbered_as_any_others(form, last):
+@pytest.mark.parametrize("run", [1, 10])
+def test_objects_of_one_width_are_numbered_as_any_others(form, last, run):
     rng = np.random.default_rng(0)
-    cells = [*map(form.format, rng.integers(0, 300, 9000), rng.integers(0, 3, 9000)), *last]
+    numbers = (rng.integers(0, count, 9000 // run).repeat(run) for count in (300, 3))
+    cells = [*map(form.format, *numbers), *last]
     codes, distinct = factorize("id", pd.Series(cells, dtype=object))
     assert distinct == [cell for cell in dict.fromkeys(cells) if cell is not None]
     assert [[*distinct, None][code] for code in codes.tolist()] == cells

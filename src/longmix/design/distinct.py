@@ -61,7 +61,7 @@ def _of_objects(cells: np.ndarray) -> tuple[Ints, list]:
             codes, distinct = pd.factorize(cells[places])
             return objects if len(distinct) == len(places) else codes[objects], distinct.tolist()
         if len(cells) >= 4 * _MANY and (keys := _keys_of_one_width(cells)) is not None:
-            codes, places = numbered(keys)
+            codes, places = _numbered_by_runs(keys)
             return codes, cells[places].tolist()
     codes, distinct = pd.factorize(cells)
     return codes, distinct.tolist()
@@ -87,7 +87,16 @@ def _keys_of_one_width(cells: np.ndarray) -> np.ndarray | None:
         np.ndarray(rows, "<u8", data, start, width + 1) & np.uint64(256 ** min(width - start, 8) - 1)
         for start in range(0, width, 8)
     ]
-    return reduce(lambda first, second: numbered(first)[0] * rows + numbered(second)[0], words)
+    return reduce(lambda one, other: _numbered_by_runs(one)[0] * rows + _numbered_by_runs(other)[0], words)
+
+
+def _numbered_by_runs(keys: np.ndarray) -> tuple[Ints, Ints]:
+    """As `numbered`, with one look-up for each run of equal keys."""
+    if not has_runs(keys):
+        return numbered(keys)
+    starts = run_starts(keys)
+    codes, places = numbered(keys[starts[:-1]])
+    return codes.repeat(np.diff(starts)), starts[places]
 
 
 def _of_text(text: pa.ChunkedArray) -> tuple[Ints, list]:
