@@ -208,3 +208,11 @@ def test_parquet_is_judged_by_its_unpacked_size(tmp_path, monkeypatch):
     assert file.stat().st_size < limits.BYTES
     with pytest.raises(DataError, match="more than 50,000 bytes"):
         longmix.read(file)
+
+
+@pytest.mark.parametrize("space", ["", " ", "\u00a0", "\u202f", "\u2009"])
+def test_any_space_may_follow_the_sign_of_a_limit(read_text, space):
+    table = read_text(f"id;crp\n1;<{space}0,5\n1;7,5\n2;>{space}90\n2;3\n")
+    panel = build("crp ~ 1 + (1 | id)", table).panel
+    assert panel.y.tolist() == [[0.5, 7.5, 90, 3]]
+    assert panel.sides.tolist() == [[-1, 0, 1, 0]]

@@ -31,7 +31,7 @@ SIDES = {
 LOGICAL = {"true": 1.0, "false": 0.0}
 
 NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
-CENSORED = "(?:[<>]=?|[\u2264\u2265]) *"
+CENSORED = "(?:[<>]=?|[\u2264\u2265])[ \u00a0\u202f\u2009]*"
 DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}\b|\d{1,2}[- ]?[A-Za-z]{3}[a-z]*[- ]?\d{2,4}\b")
 # What marks a missing cell even among labels that are known to be labels.
 BLANKS = frozenset({"", ".", "nan", "<NA>"})
