@@ -62,8 +62,8 @@ def against_the_sampler(subjects=100):
     print(f"Ratio of SDs: mean {ratio.mean():.3f}, from {ratio.min():.3f} to {ratio.max():.3f}")
 
 
-def single(scale, skew, df):
-    return Level(np.array([[scale**2]]), np.array([skew]), np.array([df]))
+def level(scale, skew, df, size=1):
+    return Level(scale**2 * np.eye(size), np.full(size, skew), np.full(size, df))
 
 
 def skew_t_log_density(value, scale, skew, df):
@@ -72,29 +72,37 @@ def skew_t_log_density(value, scale, skew, df):
     return np.log(2 / np.hypot(scale, skew)) + stats.t.logpdf(x, df) + slant
 
 
-def with_a_wild_value(subjects=100, step=0.02):
-    """A wild value among two or three visits gives the intercept several modes, and a grid finds them all."""
-    rng, visits, grid = np.random.default_rng(1), np.resize([2, 3], subjects), np.arange(-80, 80, step)
-    who, ends = np.arange(subjects).repeat(visits), visits.cumsum()
-    biases, reported = [], []
+def with_a_wild_value(slope, subjects, step):
+    """A wild value among two to five visits gives the effects several modes, and a grid finds them all."""
+    rng, visits, errors = np.random.default_rng(1), np.resize([2, 3, 3, 4, 5], subjects), []
+    who, t = np.arange(subjects).repeat(visits), np.concatenate([np.arange(n) / 2 for n in visits])
+    fine, grid = np.arange(-400, 400, 0.005), np.arange(-120, 120, step)
+    formula, slopes = ("y ~ 1 + (1 + t || id)", grid[:, None]) if slope else ("y ~ 1 + (1 | id)", 0.0)
     for skew, (effect_df, residual_df), fall in product((-1.5, 1.5), ((4.0, 8.0), (8.0, 4.0)), (12, 24, 48)):
         effects, residuals = (1.0, skew, effect_df), (0.07, 1.5, residual_df)
         y = rng.normal(size=subjects)[who] + 1.5 * (np.abs(rng.normal(size=len(who))) - np.sqrt(2 / np.pi))
-        y[ends - 1] -= fall
-        problem = prepare(Specification.of("y ~ 1 + (1 | id)"), pd.DataFrame({"id": who, "y": y}))
+        y[visits.cumsum() - 1 - rng.integers(visits)] -= fall
+        problem = prepare(Specification.of(formula), pd.DataFrame({"id": who, "t": t, "y": y}))
         model = replace(problem.model, effects="skew-t", residuals="skew-t")
-        point = Parameters(np.zeros(1), single(*effects), single(*residuals), np.ones(1), np.full(1, np.nan))
-        given = np.add.reduceat(skew_t_log_density(y[:, None] - grid, *residuals), ends - visits)
-        expected = special.logsumexp(given + skew_t_log_density(grid, *effects), axis=1) + np.log(step)
+        levels = level(*effects, 1 + slope), level(*residuals)
+        point = Parameters(np.zeros(1), *levels, np.ones(1), np.full(1, np.nan))
         found = log_likelihood(problem.panel, model, point[None][np.zeros(500, dtype=int)], seed=4)
-        biases.extend(found.values.mean(axis=0) - expected)
-        reported.extend(np.sqrt(found.variance))
-    missed, warned = np.array(biases) < -0.5, np.array(reported) > 0.35
-    print(f"With a wild value, {missed.sum()} of {len(missed):,} subjects are low by over 0.5")
-    print(f"The worst is low by {-min(biases):.1f}, and {(missed & warned).sum()} of them draw the warning")
+        density, prior = (
+            skew_t_log_density(fine, *residuals),
+            skew_t_log_density(grid, *effects) + np.log(step),
+        )
+        for i, value in enumerate(found.values.mean(axis=0)):
+            joint = prior + prior[:, None] if slope else prior
+            for row in np.flatnonzero(who == i):
+                joint = joint + np.interp(y[row] - grid - slopes * t[row], fine, density)
+            errors.append(value - special.logsumexp(joint))
+    print(
+        f"{formula}, {len(errors):,} subjects with a wild value: errors from {min(errors):.3f} to {max(errors):.3f}"
+    )
 
 
 if __name__ == "__main__":
     against_the_orthant_formula()
     against_the_sampler()
-    with_a_wild_value()
+    with_a_wild_value(slope=False, subjects=100, step=0.02)
+    with_a_wild_value(slope=True, subjects=25, step=0.13)

@@ -4,14 +4,16 @@ from dataclasses import replace
 from itertools import product
 
 import numpy as np
+import pandas as pd
 import pytest
+from building import prepare
 from dense import Dense, cohort, stacked
 from known_draws import scattered, truth
 from latent_oracle import mean_of_half, prior_effects, values_given
 from scipy import special, stats
 
 from longmix.model.families import FAMILIES
-from longmix.model.parameters import DISTRIBUTIONS, TAILS, Level, Model
+from longmix.model.parameters import DISTRIBUTIONS, TAILS, Level, Model, Parameters
 from longmix.model.simulate import draw_outcomes
 from longmix.subject.draws import draw_effects
 from longmix.subject.importance import log_likelihood
@@ -130,6 +132,43 @@ def test_a_tiny_scale_and_wild_visits(effects, visits, spike):
     for drawn, own in zip(draw_effects(panel, model, copies(point, 8000), 3)[0], joint, strict=True):
         ranks = np.interp(drawn[:, 0], grid, special.softmax(own).cumsum())
         assert stats.kstest(ranks, "uniform").statistic < 0.04
+
+
+@pytest.mark.parametrize(
+    ("values", "random", "effects", "residuals"),
+    [
+        ([0.3, 0.9, -24.0], "1", (-1.5, 4.0), (1.5, 8.0)),
+        ([-0.5, 1.2, -23.0], "1", (1.5, 4.0), (1.5, 8.0)),
+        ([0.8, 42.0, -1.1], "1 + t", (1.5, 4.0), (-1.5, 8.0)),
+        ([1.3, 30.2, 1.3], "1 + t", (1.5, 2.5), (-1.5, 2.5)),
+    ],
+)
+def test_the_mode_that_believes_a_wild_value_is_found(values, random, effects, residuals):
+    def level(scale, skew, df, size=1):
+        return Level(scale**2 * np.eye(size), np.full(size, skew), np.full(size, df))
+
+    rng, copies_of, size, t = np.random.default_rng(0), 20, len(random.split("+")), np.arange(3) / 2
+    data = pd.DataFrame(
+        {"id": np.arange(copies_of).repeat(3), "t": [*t] * copies_of, "y": values * copies_of}
+    )
+    problem = prepare(f"y ~ 1 + ({random} || id)", data.assign(y=rng.normal(size=len(data))))
+    panel = replace(problem.panel, y=data["y"].to_numpy()[None].copy())
+    model = replace(problem.model, effects="skew-t", residuals="skew-t")
+    levels = level(1.0, *effects, size), level(0.07, *residuals)
+    point = Parameters(np.zeros(1), *levels, np.ones(1), np.full(1, np.nan))
+
+    fine, grid = np.arange(-300, 300, 0.01), np.arange(-110, 110, 0.11)
+    error, prior = skew_t_log_density(fine, levels[1]), skew_t_log_density(grid, level(1.0, *effects))
+    slope, joint = (grid[:, None], prior + prior[:, None]) if size == 2 else (0.0, prior)
+    joint = joint + sum(
+        np.interp(y - grid - slope * at, fine, error) for y, at in zip(values, t, strict=True)
+    )
+    found = log_likelihood(panel, model, copies(point, 500), 1).values.mean(axis=0)
+    np.testing.assert_allclose(found, special.logsumexp(joint) + size * np.log(0.11), atol=0.06)
+
+    far = special.softmax(joint)[..., np.abs(grid) > 10].sum()
+    drawn = draw_effects(panel, model, copies(point, 1000), 2)[0][..., 0]
+    assert np.mean(np.abs(drawn) > 10) == pytest.approx(far, abs=0.03)
 
 
 def test_the_reported_error_is_the_real_one_under_varied_draws():

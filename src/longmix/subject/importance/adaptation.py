@@ -38,7 +38,7 @@ def adapt(
     passes: int,
     rng: Generator,
 ) -> float:
-    """Match the first two components, in place, to the points that each accounts for, until they settle.
+    """Match the components, in place, to the points that each accounts for. The last of several stays as it is.
 
     Gives the share of the posterior that the first component alone would hardly reach.
     """
@@ -51,7 +51,7 @@ def adapt(
             for i in range(size):
                 assign(points[i, first : first + n], point[i], 1.0)
         densities, settled = log_densities(mixture, points), True
-        for c in range(min(components, 2)):
+        for c in range(max(components - 1, 1)):
             weights, tempered = _temper(joint, densities, c, min(_POINTS_A_COORDINATE * size, n / 5))
             moved = _match(points, weights, mixture.means[c], mixture.roots[c])
             settled = settled and not tempered and moved < 0.3

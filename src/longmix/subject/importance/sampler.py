@@ -9,7 +9,8 @@ from numpy.random import Generator
 from longmix.numerics.arrays import Bools, Floats
 from longmix.numerics.even import even_generator
 from longmix.subject.importance.approximation import approximate, unstandardise
-from longmix.subject.importance.proposal import approximation_of, fit_proposal
+from longmix.subject.importance.modes import approximation_of
+from longmix.subject.importance.proposal import fit_proposal
 from longmix.subject.importance.records import (
     GaussianApproximation,
     LogisticMixture,
