@@ -1,16 +1,18 @@
 """How much a fit may be missing of a measurement error, or of a process, whose variance it puts at or near zero.
 
 The data fix the sum of those variances far better than its split, so what one gains the others give up.
+The rate of a slow process counts as such a variance, since a subject's drift is in proportion to it.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from longmix.likelihood.optimum import Optimum
-from longmix.model.blocks import Block
+from longmix.model.blocks import Block, Rates
 from longmix.model.panel import Panel
 from longmix.model.parameters import Parameters
 from longmix.model.processes import Process
@@ -38,6 +40,19 @@ class Faint:
     def change(self, sizes: Floats) -> Parameters:
         return self.steps.map(lambda steps: np.tensordot(sizes, steps, 1))
 
+    def moved(self, blocks: Sequence[Block], optimum: Optimum, change: Parameters) -> list[Floats]:
+        """A faint rate grows by addition, as a variance does. Any other grows by a factor."""
+        values = moved(blocks, self.start, change)
+        for j, name in ((j, block.name) for j, block in enumerate(blocks) if isinstance(block, Rates)):
+            start, anew = self.start.arrays[name], self.start.arrays[name] != optimum.parameters.arrays[name]
+            values[j] = np.where(anew, start + change.arrays[name], values[j])
+        return values
+
+    def without_error(self, optimum: Optimum) -> Indices:
+        """The outcomes whose measurement error is faint."""
+        raised = self.start.residuals.scale.diagonal() != optimum.parameters.residuals.scale.diagonal()
+        return tuple(np.flatnonzero(raised).tolist())
+
     def __len__(self) -> int:
         return len(self.steps.coefficients)
 
@@ -53,22 +68,19 @@ def faint_variances(panel: Panel, layout: Layout, blocks: Sequence[Block], optim
     doubtful = [own for own in _variances(layout.residuals) if own.is_doubtful(optimum)]
     if not doubtful:
         return None
-    series = _Series(StateSpace.of(layout.residuals, panel), layout)
-    traces = {own: series.trace(point, own) for own in doubtful}
-    faint = [
-        own
-        for own, trace in traces.items()
-        if own.of(point) * np.linalg.norm(series.change(point, own.raised(point, trace))) < trace
-    ]
-    if not faint:
+    series, start, traces = _Series(StateSpace.of(layout.residuals, panel), layout), point, {}
+    for own in doubtful:
+        # A faint process has been given a neutral rate.
+        if own.of(start) == own.of(point) and series.is_faint(point, own):
+            start = own.neutral(start, layout.residuals, series.gap)
+            traces[own] = series.trace(start, own)
+            start = own.raised(start, traces[own])
+    if not traces:
         return None
-    start = point
-    for own in faint:
-        start = own.raised(own.neutral(start, layout.residuals, series.gap), traces[own])
     rest = replace(_errors_of_the_rest(optimum, start), coefficients=0 * optimum.errors.coefficients)
     steps = []
-    for own in faint:
-        effect = series.change(start, own.raised(start, traces[own])) / traces[own]
+    for own, trace in traces.items():
+        effect = series.change(start, own.raised(start, trace)) / trace
         step = _step(own, effect, series.slopes(start, rest, blocks), rest)
         if not (able := (start.effects.scale + step.effects.scale).diagonal() >= 0).all():
             # A random effect cannot give up more than it has.
@@ -80,7 +92,7 @@ def faint_variances(panel: Panel, layout: Layout, blocks: Sequence[Block], optim
     return Faint(start, steps[0].map(lambda *each: np.array(each), *steps[1:]))
 
 
-def lost_spreads(panel: Panel, layout: Layout, optimum: Optimum, faint: Faint | None) -> Indices:
+def lost_spreads(panel: Panel, layout: Layout, optimum: Optimum, without_error: Indices) -> Indices:
     """The outcomes with a process whose formula for sigma takes the error of some rows to zero.
 
     On that way the log SD has no end, so its standard error passes 1, and normal draws of it mean nothing.
@@ -90,7 +102,7 @@ def lost_spreads(panel: Panel, layout: Layout, optimum: Optimum, faint: Faint | 
     for error in (
         own for own in _variances(layout.residuals) if own.process is None and own.outcome in names
     ):
-        if faint and error.of(faint.start) != error.of(point):
+        if error.outcome in without_error:
             continue  # it is zero in all rows
         k, series = error.outcome, _Series(StateSpace.of(layout.residuals, panel), layout)
         columns = Scaling.of(panel, k, np.flatnonzero(panel.observed[k])).columns
@@ -115,6 +127,10 @@ class _Variance(NamedTuple):
     outcome: int
     process: Process | None  # None for the measurement error
 
+    @property
+    def is_rate(self) -> bool:
+        return self.process is not None and self.name in self.process.names[1:]
+
     def of(self, parameters: Parameters) -> Floats:
         index: Any = (..., *self.place)
         return parameters.arrays[self.name][index]
@@ -137,7 +153,7 @@ class _Variance(NamedTuple):
             own.residuals.scale[k, others] = own.residuals.scale[others, k] = 0.0
             for spread in (spread for spread in residuals.spreads if spread.outcome == k):
                 own.arrays[spread.names[0]][:] = 0.0
-        elif self.process.kind.stationary:
+        elif self.process.kind.stationary and not self.is_rate:
             own.arrays[self.process.names[1]][self.place] = 1 / gap
         return own
 
@@ -148,7 +164,8 @@ def _variances(residuals: Residuals) -> Iterator[_Variance]:
     for k in sorted({own.outcome for own in processes}.intersection(residuals.outcomes)):
         yield _Variance("residual_scale", (k, k), k, None)
     for own in processes:
-        yield from (_Variance(own.names[0], (g,), own.outcome, own) for g in range(len(own.groups) or 1))
+        for name, g in product(own.names, range(len(own.groups) or 1)):
+            yield _Variance(name, (g,), own.outcome, own)
 
 
 def _errors_of_the_rest(optimum: Optimum, start: Parameters) -> Parameters:
@@ -186,16 +203,30 @@ class _Series:
 
     @property
     def gap(self) -> float:
-        gaps = self.space.gaps_between
+        """The mean time between visits; or since time 0, if nobody has two."""
+        gaps = self.space.gaps_between if self.space.gaps_between.any() else self.space.gaps
         return float(gaps[gaps > 0].mean())
+
+    def is_faint(self, point: Parameters, variance: _Variance) -> bool:
+        if variance.is_rate and variance.of(point) * self.gap > 1:
+            return False  # the data say little of a fast rate too, but it is far from zero
+        trace = self.trace(point, variance)
+        return bool(
+            variance.of(point) * np.linalg.norm(self.change(point, variance.raised(point, trace))) < trace
+        )
 
     def trace(self, point: Parameters, variance: _Variance) -> float:
         """An amount of it that is too small to matter."""
-        typical = np.median(self._forecasts(point)[1][self.space.outcome == variance.outcome])
-        if variance.process is not None:
-            steps = variance.process.kind.steps(np.array([self.gap]), np.array([False]), 1 / self.gap)
-            typical = typical / np.asarray(steps[0].shock).item()
-        return _NUDGE * float(typical)
+        if variance.is_rate:
+            return _NUDGE / self.gap
+        cells = self.space.outcome == variance.outcome
+        if variance.process is None:  # weights and a formula for sigma multiply it
+            unit = Scaling.of(self.space.panel, variance.outcome, self.space.row[cells]).sd(point.arrays) ** 2
+        else:
+            unit = np.asarray(
+                variance.process.kind.steps(np.array([self.gap]), np.array([False]), 1 / self.gap)[0].shock
+            )
+        return _NUDGE * float(np.median(self._forecasts(point)[1][cells]) / unit.max())
 
     def change(self, before: Parameters, after: Parameters) -> Floats:
         """Of the forecasts' variances, then their means. Its squared length is the information about the change."""

@@ -81,9 +81,8 @@ class LikelihoodEstimate(Estimate):
         return self.optimum.converged
 
     def sample(self, n: int, rng: np.random.Generator) -> Parameters:
-        point, errors, inference = self.point, self.optimum.errors, self.inference
-        if faint := self.faint:
-            point, errors = faint.start, faint.errors(self.optimum)
+        faint, inference = self.faint, self.inference
+        errors = faint.errors(self.optimum) if faint else self.optimum.errors
         errors = holding_spreads(errors, self.model.layout.residuals, self.lost_spreads)
         normal = rng.standard_normal((n, len(errors.coefficients)))
         change = errors.map(lambda directions: np.tensordot(normal, directions, 1))
@@ -96,7 +95,10 @@ class LikelihoodEstimate(Estimate):
         )
         if faint:
             change = change.map(np.add, faint.change(np.abs(rng.standard_normal((n, len(faint))))))
-        drawn = Parameters.from_blocks(self.model, self.blocks, moved(self.blocks, point, change))
+            values = faint.moved(self.blocks, self.optimum, change)
+        else:
+            values = moved(self.blocks, self.point, change)
+        drawn = Parameters.from_blocks(self.model, self.blocks, values)
         return replace(drawn, effects=Level.normal(drawn.effects.scale + self.unseen.T * sizes @ self.unseen))
 
     @cached_property
@@ -120,15 +122,18 @@ class LikelihoodEstimate(Estimate):
         """The outcomes whose measurement error is near zero in some rows only. Draws cannot allow for that."""
         if self.dataset is None or not self.model.layout.residuals.spreads:
             return self.saved_lost_spreads
-        return lost_spreads(self.panel, self.model.layout, self.optimum, self.faint)
+        return lost_spreads(self.panel, self.model.layout, self.optimum, self._without_error)
+
+    @property
+    def _without_error(self) -> Indices:
+        return self.faint.without_error(self.optimum) if self.faint else ()
 
     @cached_property
     def identified(self) -> Parameters:
-        """The estimates, with NaN for a formula for sigma that scales an error of zero, in all rows or in some."""
-        residuals, point = self.model.layout.residuals, self.point.map(np.array)
-        zero = [k for k in residuals.outcomes if point.residuals.scale[k, k] == 0]
-        for own in residuals.spreads:
-            if own.outcome in (*zero, *self.lost_spreads):
+        """The estimates, with NaN for a formula for sigma that scales an error near zero, in all rows or in some."""
+        point = self.point.map(np.array)
+        for own in self.model.layout.residuals.spreads:
+            if own.outcome in (*self._without_error, *self.lost_spreads):
                 point.arrays[own.names[0]][:] = np.nan
         return point
 
@@ -138,7 +143,7 @@ class LikelihoodEstimate(Estimate):
         point = self.point
         if faint := self.faint:
             change = faint.change(np.full(len(faint), np.sqrt(2 / np.pi)))
-            point = point.with_values(self.blocks, moved(self.blocks, faint.start, change))
+            point = point.with_values(self.blocks, faint.moved(self.blocks, self.optimum, change))
         return with_unseen(point, self.unseen)
 
     @cached_property

@@ -52,6 +52,17 @@ def test_a_step_is_one_standard_error_by_the_dense_information():
     assert found == pytest.approx(covariance[0] / np.sqrt(covariance[0, 0]), rel=0.25, abs=0.005)
 
 
+def test_a_rate_of_zero_is_drawn_as_a_half_normal_with_that_error():
+    estimate = longmix.fit("y ~ t + ou(t | id)", extreme("jagged")).estimate
+    variance, error = (estimate.point.arrays[name].item() for name in ("ou_variance_0", "residual_scale"))
+    t = np.arange(6.0)
+    parts = np.array([-variance * np.abs(t - t[:, None]), np.ones((6, 6)), np.eye(6)])
+    each = np.linalg.solve(variance + error * np.eye(6), parts)
+    se = np.sqrt(np.linalg.inv(40 / 2 * np.einsum("aij,bji->ab", each, each))[0, 0])
+    drawn = estimate.sample(4000, np.random.default_rng(0)).arrays["ou_rate_0"]
+    assert np.quantile(drawn, [0.38, 0.95]) == pytest.approx([0.5 * se, 2 * se], rel=0.25)
+
+
 @pytest.mark.parametrize(
     ("kind", "formula", "options"),
     [
@@ -64,6 +75,7 @@ def test_a_step_is_one_standard_error_by_the_dense_information():
         ("jagged", "y ~ t + (1 | id) + ou(t | id)", {"sigma": "~ arm"}),
         ("smooth", "y ~ t + (1 | id) + brownian(t | arm / id)", {}),
         ("jagged", "y ~ t + (1 | id) + ibm(t | id)", {}),
+        ("jagged", "y ~ t + ou(t | id)", {}),
     ],
 )
 def test_the_doubt_is_kept_in_any_model_and_is_saved(kind, formula, options, tmp_path):
@@ -114,3 +126,34 @@ def test_a_formula_for_sigma_has_no_estimates_where_it_scales_an_error_of_zero(t
         assert own.spread[["estimate", "se", "p"]].isna().all(axis=None)
         assert list(own.variances.query("level == 'spread'").note) == ["a variance is zero"]
     assert longmix.fit(WALK, extreme("jagged"), sigma="~ arm").spread.se.notna().all()
+
+
+@pytest.mark.parametrize("formula", ["y ~ t + ou(t | id)", "y ~ t + (1 | id) + ou(t | arm / id)"])
+def test_slopes_cover_when_a_range_is_estimated_as_infinite(formula):
+    hits = []
+    for rng in map(np.random.default_rng, range(60)):
+        steps = np.where(np.arange(60)[:, None] % 2 * ("arm" in formula), 1.0, 0.15) * np.ones(5)
+        steps[:, 0] = 1.5
+        true = rng.normal(0, steps).cumsum(axis=1)
+        fit = longmix.fit(formula, frame(rng, rng.normal(true, 0.8)))
+        if np.isinf(fit.variances.query("kind == 'range'").estimate.iloc[0]):
+            found, slope = fit.subject_slopes("t", force=True), (true[:, -1] - true[:, 0]) / 4
+            hits.append(np.mean(((found.lower < slope) & (slope < found.upper))[::2]))
+        if len(hits) == 4:
+            break
+    assert np.mean(hits) > 0.9
+
+
+def test_the_doubt_does_not_follow_the_units_of_the_weights():
+    data = extreme("smooth")
+    errors = [
+        longmix.fit(WALK, data.assign(k=unit * (1 + data.t)), weights="k").estimate.widened.residuals.scale
+        / unit
+        for unit in (1, 1e-6)
+    ]
+    assert errors[1] == pytest.approx(errors[0], rel=1e-3)
+
+
+def test_a_formula_for_sigma_has_no_estimates_where_its_error_is_just_above_zero():
+    fit = longmix.fit((WALK, "w ~ t + (1 | id)"), extreme("smooth"), sigma="~ arm")
+    assert fit.spread.estimate.isna().tolist() == [True, True, False, False]
