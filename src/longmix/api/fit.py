@@ -151,7 +151,7 @@ class Fit(DropoutMethods, Result[LikelihoodEstimate]):
 
         Under sigma="power", the intercept is log sigma, and the other term is the power.
         """
-        return residual_tables.spread(self.estimate, self.estimate.identified, self.estimate.optimum.errors)
+        return residual_tables.spread(self.estimate)
 
     @property
     def thresholds(self) -> pd.DataFrame:

@@ -84,7 +84,7 @@ def inference_words(estimate: LikelihoodEstimate) -> str:
 def _residual_record(estimate: LikelihoodEstimate) -> dict[str, Any]:
     found: dict[str, Any] = {}
     if estimate.model.layout.residuals.spreads or powered_names(estimate):
-        found["spread"] = spread(estimate, estimate.identified, estimate.optimum.errors)
+        found["spread"] = spread(estimate)
     if matrices := visit_matrices(estimate, estimate.point):
         found["visit_covariance"] = [
             {

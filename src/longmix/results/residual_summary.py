@@ -98,11 +98,11 @@ def residual_sections(estimate: LikelihoodEstimate, variances: pd.DataFrame) -> 
             estimate, variances, *boundary_words(variances[variances["level"] == "process"])
         )
     if residuals.spreads:
-        table = spread(estimate, estimate.identified, estimate.optimum.errors)
+        table = spread(estimate)
         bounds = boundary_words(variances[variances["level"] == "spread"])
         yield spread_section(estimate, table, " Tests and intervals are Wald's.", *bounds)
     if powered := powered_names(estimate):
-        table = spread(estimate, estimate.identified, estimate.optimum.errors)
+        table = spread(estimate)
         table = table[table["outcome"].isin(powered)].drop(columns="se")
         sigma = table["term"] != "power"
         table.loc[sigma, _LIMITS], table.loc[sigma, "term"] = np.exp(table.loc[sigma, _LIMITS]), "sigma"

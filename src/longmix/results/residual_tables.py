@@ -1,7 +1,7 @@
 """The residual model of a fit as tables: the covariance over visits, and the coefficients of the spread."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,9 @@ from longmix.model.visits import VisitCovariance
 from longmix.numerics.arrays import Bools, Floats
 from longmix.results.estimate import Problem
 from longmix.results.variances import variance_rows, variance_values
+
+if TYPE_CHECKING:
+    from longmix.results.likelihood import LikelihoodEstimate
 
 _ROUNDING = 1e-9  # in an eigenvalue of correlations. The search puts a fit exactly on its boundary.
 
@@ -92,14 +95,17 @@ def powered_names(problem: Problem) -> list[str]:
     ]
 
 
-def spread(problem: Problem, point: Parameters, errors: Parameters) -> pd.DataFrame:
+def spread(estimate: "LikelihoodEstimate") -> pd.DataFrame:
     """Wald tests and intervals. There is an intercept for each of an outcome's residual variances."""
-    values, variance = variance_values(problem, point), _is_variance(problem)
-    changes = variance_values(problem, errors) / np.where(variance, 2 * np.where(values, values, np.nan), 1.0)
-    se = np.linalg.norm(_combined(problem, changes), axis=0)
-    estimates = spread_values(problem, point)
-    columns = problem.confidence.wald(estimates, np.where((se > 0) & np.isfinite(estimates), se, np.nan))
-    table = spread_labels(problem).assign(**columns)
+    point, errors = estimate.identified, estimate.optimum.errors
+    values, variance = variance_values(estimate, point), _is_variance(estimate)
+    changes = variance_values(estimate, errors) / np.where(
+        variance, 2 * np.where(values, values, np.nan), 1.0
+    )
+    se = np.linalg.norm(_combined(estimate, changes), axis=0)
+    logs = spread_values(estimate, point)
+    columns = estimate.confidence.wald(logs, np.where((se > 0) & np.isfinite(logs), se, np.nan))
+    table = spread_labels(estimate).assign(**columns)
     return table.assign(p=table["p"].mask(table["term"].str.startswith("(Intercept)")))
 
 
