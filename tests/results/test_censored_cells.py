@@ -53,6 +53,23 @@ def test_a_forecast_from_a_censored_history_equals_a_dense_integral(censored, ce
     assert found.probability[0] == pytest.approx(weights @ (level < 0.5), abs=0.01)
 
 
+@pytest.mark.parametrize("centres", ["", " + (1 | site)"])
+def test_a_censored_subjects_error_is_the_distance_of_their_effect_from_its_mode(centres):
+    data = markers(3, subjects=300, sigma=0.25).assign(site=lambda own: own.id // 30)
+    data["y"] += 0.3 * np.random.default_rng(0).normal(size=10)[data.site] * bool(centres)
+    fit = longmix.fit(FORMULA + centres, data.assign(y=reported(data.y, LIMIT)))
+    point, table, b = fit.estimate.point, fit.subject_effects, np.linspace(-7, 7, 2001)
+    variance = fit.variances.query("level == 'subject'").estimate.item()
+    level = np.column_stack([np.ones(len(data)), data.arm, data.t]) @ point.coefficients
+    level += fit.centre_effects.estimate.to_numpy()[data.site] if centres else 0.0
+    logs = stats.norm.logcdf(LIMIT, level[:, None] + b, point.residuals.scale[0, 0] ** 0.5)
+    weights = special.softmax(logs.reshape(300, 5, -1).sum(axis=1) - b**2 / variance / 2, axis=1)
+    expected = np.sqrt((weights * (b - table.estimate.to_numpy()[:, None]) ** 2).sum(axis=1))
+    # These leave out the small errors of the coefficients and of the centres.
+    beyond = (data.y < LIMIT).groupby(data.id).all().to_numpy()
+    np.testing.assert_allclose(table.se[beyond], expected[beyond], rtol=0.1 if centres else 0.05)
+
+
 def test_no_forecast_depends_on_who_else_is_censored():
     fit, histories = (
         fitted(),

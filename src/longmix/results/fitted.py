@@ -1,12 +1,13 @@
 """What a likelihood fit says about each subject and each value."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from longmix.model.parameters import Parameters
-from longmix.numerics.arrays import Floats
+from longmix.numerics.arrays import Floats, Ints
 from longmix.results.centres import others_of
 from longmix.results.forecast.targets import Targets
 from longmix.results.generalised import fitted_subjects, quantile_residuals, recorded_residuals
@@ -16,6 +17,7 @@ from longmix.subject.gaussian import Effects
 from longmix.subject.serial import Interpolation, lasting_variance
 
 _SIDES = np.array(["no", "above", "below"], dtype=object)
+_DRAWS, _AT_ONCE = 2000, 500  # of each censored subject's effects; and subjects
 
 
 class EffectsGivenData(NamedTuple):
@@ -40,12 +42,30 @@ def conditional(estimate: LikelihoodEstimate, point: Parameters) -> EffectsGiven
 
 def subject_effects(estimate: LikelihoodEstimate) -> pd.DataFrame:
     """One row for each subject and effect. The standard error includes that of the coefficients."""
-    given = wider = conditional(estimate, estimate.point)
+    given = wider = conditional(estimate, point := estimate.point)
     if estimate.singular_effects or estimate.faint:  # a variance estimated as zero is not known to be zero
-        wider = conditional(estimate, estimate.widened)
-    variance = wider.covariance.diagonal(axis1=1, axis2=2) + np.square(wider.errors).sum(axis=2)
-    variance += np.square(wider.mean - given.mean)
-    return effect_table(estimate, given.mean, np.sqrt(variance))
+        wider = conditional(estimate, point := estimate.widened)
+    variance = wider.covariance.diagonal(axis1=1, axis2=2) + np.square(wider.mean - given.mean)
+    if estimate.panel.has_limits and not estimate.design.events:
+        # A limit is a wall. The mode lies near it, and the curvature there misses the long tail on the open side.
+        for subjects, drawn in _censored_draws(estimate, point):
+            variance[subjects] = np.square(drawn - given.mean[subjects, None]).mean(axis=1)
+    return effect_table(estimate, given.mean, np.sqrt(variance + np.square(wider.errors).sum(axis=2)))
+
+
+def _censored_draws(estimate: LikelihoodEstimate, point: Parameters) -> Iterator[tuple[Ints, Floats]]:
+    """Some of the subjects with a censored cell, and (subjects, draws, effects) given their data."""
+    from longmix.subject.draws import draw_effects
+
+    panel, others, censored = (
+        estimate.panel,
+        others_of(estimate),
+        np.flatnonzero(estimate.panel.censored_subjects),
+    )
+    repeated = point.map(lambda own: own[None].repeat(_DRAWS, axis=0))
+    for own in np.split(censored, range(_AT_ONCE, len(censored), _AT_ONCE)):
+        visits, peers = panel.take(*panel.rows_of(own)), others[own] if others else None
+        yield own, draw_effects(visits, estimate.model, repeated, seed=0, others=peers).effects
 
 
 def fitted_values(estimate: LikelihoodEstimate) -> pd.DataFrame:
