@@ -41,6 +41,7 @@ class StandIn:
     checks: tuple[Check, ...] | None = None  # None if the file has none
     self_test: tuple[SelfTest, ...] = ()
     unmeasured_fingerprint: str = ""  # blank if the file has none
+    informants: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -167,7 +168,7 @@ class Problem:
     @cached_property
     def informants(self) -> dict[str, int]:
         saved = self.instead
-        return saved.averages.subjects if saved else informants(self.data)
+        return saved.informants if saved else informants(self.data)
 
     @property
     def instead(self) -> StandIn | None:

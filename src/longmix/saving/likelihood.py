@@ -27,7 +27,7 @@ class SavedLikelihood(Struct, tag="likelihood", tag_field="kind"):
     ranks: tuple[Count, ...]
     integration: Integration | None
     centres: list[int | float | str] | None = None  # those whose evidence is kept
-    faint: bool = False  # whether a measurement error or a process has a variance at or near zero
+    faint: bool = False  # whether a measurement error or a process has a variance or a rate at or near zero
     lost_spreads: tuple[Count, ...] = ()  # the outcomes whose error is so in some rows only
 
 

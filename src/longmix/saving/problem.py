@@ -50,6 +50,7 @@ def write_problem(problem: Estimate, screened: bool) -> tuple[SavedProblem, Arra
             known_checks(problem),
             self_test(problem),
             unmeasured_fingerprint=problem.unmeasured_fingerprint,
+            informants=problem.informants,
         ),
         notes=problem.notes,
         warnings=tuple(map(str, problem.warnings)),

@@ -6,7 +6,7 @@ constants times the average product of the others. Those few averages are all th
 
 import json
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import combinations, compress
 
 import numpy as np
@@ -20,7 +20,6 @@ from longmix.design.records import Dataset, Design
 from longmix.design.values import Labels
 from longmix.io.cells import label as text_of
 from longmix.numerics.arrays import Floats
-from longmix.results.informants import informants
 from longmix.results.population.computed import computed_columns
 from longmix.results.population.weighting import population, present
 
@@ -40,14 +39,13 @@ class Averages:
     values: dict[str, tuple[float, ...]]  # of the numeric covariates that take few enough to be groups
     in_step: dict[str, tuple[str, ...]]  # per covariate, those that move with it within subjects
     computed: dict[str, dict[str, str]]  # per covariate, those computed from it, and what to write for each
-    subjects: dict[str, int] = field(default_factory=dict)  # the `informants` of the variances
 
     @classmethod
     def of(cls, dataset: Dataset) -> "Averages":
         products = tuple(mean_products(dataset, k, "subjects") for k in range(len(dataset.design.parsed)))
         in_step = _in_step(dataset)
         computed = computed_columns(dataset, in_step)
-        return cls(products, dict(_few_values(dataset)), in_step, computed, informants(dataset))
+        return cls(products, dict(_few_values(dataset)), in_step, computed)
 
     def match(self, design: Design) -> bool:
         """Whether they are those of this design's columns, as a damaged file's may not be."""
