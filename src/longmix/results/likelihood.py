@@ -95,10 +95,10 @@ class LikelihoodEstimate(Estimate):
         )
         if faint:
             change = change.map(np.add, faint.change(np.abs(rng.standard_normal((n, len(faint))))))
-            values = faint.moved(self.blocks, self.optimum, change)
+            arrays = faint.moved(self.blocks, self.optimum, change)
         else:
-            values = moved(self.blocks, self.point, change)
-        drawn = Parameters.from_blocks(self.model, self.blocks, values)
+            arrays = moved(self.blocks, self.point, change)
+        drawn = Parameters.from_blocks(self.model, self.blocks, arrays)
         return replace(drawn, effects=Level.normal(drawn.effects.scale + self.unseen.T * sizes @ self.unseen))
 
     @cached_property
