@@ -300,8 +300,8 @@ def log_gamma(x: float) -> tuple[float, float, float, float]:
     """log Gamma(x) and its three derivatives: Stirling's series at x + 10, and the recurrence back from there."""
     product, slope, squares, cubes = 1.0, 0.0, 0.0, 0.0
     for j in range(10):
-        product, slope = product * (x + j), slope * (x + j) + product
-        squares, cubes = squares + 1 / (x + j) ** 2, cubes + 1 / (x + j) ** 3
+        product, slope, inverse = product * (x + j), slope * (x + j) + product, 1 / (x + j)
+        squares, cubes = squares + inverse * inverse, cubes + inverse * inverse * inverse
     y = x + 10
     log_y, r, s = log(y), 1 / y, 1 / y**2
     value = r * (1 / 12 - s * (1 / 360 - s * (1 / 1260 - s * (1 / 1680 - s * (1 / 1188 - s * 691 / 360360)))))
