@@ -10,6 +10,8 @@ from longmix.numerics.arrays import Floats, Ints
 from longmix.numerics.jit import kernel
 from longmix.numerics.lanes import gram
 
+_VECTOR = 8  # lanes
+
 
 @kernel
 def innovations(
@@ -23,15 +25,17 @@ def innovations(
     """
     size, width = len(loading), len(columns)
     out = np.empty((width + 1, len(noise)))
-    mean, moment = np.zeros((width, size + 1, counts[0])), np.empty((size, counts[0]))
-    p, precision = np.zeros((size + 1, size + 1, counts[0])), np.empty(counts[0])
+    most = counts[0] + -counts[0] % _VECTOR
+    mean, moment = np.zeros((width, size + 1, most)), np.empty((size, most))
+    p, precision = np.zeros((size + 1, size + 1, most)), np.empty(most)
     for a in range(len(fixed)):
         for b in range(len(fixed)):
-            for s in range(counts[0]):
+            for s in range(most):
                 p[a, b, s] = fixed[a, b]
     first = np.uint64(0)  # unsigned, so no wrap-around test
     for count in counts:
-        lanes = np.uint64(count)
+        # Idle lanes fill the last vector. They run into the next steps' values, which overwrite what they leave.
+        lanes = np.uint64(min(count + -count % _VECTOR, len(noise) - np.int64(first)))
         for i in range(len(steps)):
             a = len(fixed) + i
             for c in range(width):
@@ -78,7 +82,7 @@ def innovations(
             for b in range(size):
                 for s in range(lanes):
                     p[a, b, s] -= moment[a, s] * moment[b, s] * precision[s]
-        first += lanes
+        first += np.uint64(count)
     return out
 
 
