@@ -369,7 +369,7 @@ class Position:
 
     def on_boundaries(self, scale: Floats) -> tuple[Bools, "Position"]:
         """As `Coordinates.on_boundary`, for all the residuals' coordinates."""
-        scale = np.pad(scale, (self.n_effects, 0))
+        scale = np.concatenate([np.zeros(self.n_effects), scale])
         found = {name: self.residuals[name].on_boundary(scale[span]) for name, span in self.spans.items()}
         held, settled = zip(*found.values(), strict=True)
         return np.concatenate(held), self.with_coordinates(dict(zip(found, settled, strict=True)))

@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from scipy.linalg import block_diag, lapack
@@ -141,10 +142,12 @@ class Scheduled:
         return state.expansion
 
     def _expand(self, state: State) -> Expansion:
-        precision, solved, (_, _, starts) = state.roots.mT @ state.roots, self._solved(state), self._condensed
+        precision, (_, _, starts) = state.roots.mT @ state.roots, self._condensed
+        solved = self._solved(state, precision)
         counted, (size, width) = self.counts[:, None, None] * precision, solved.shape[1:]
+        # The copy avoids numpy's route for symmetric products, which is slow on small ones.
         by_y, by_x = (
-            np.add.reduceat(own @ own.mT, starts[:-1]) for own in (solved[..., -1:], solved[..., :-1])
+            np.add.reduceat(own @ own.mT.copy(), starts[:-1]) for own in (solved[..., -1:], solved[..., :-1])
         )
         restricted = counted - 2 * self.reml * by_x
         by_matrix = np.add.reduceat(counted - self.reml * by_x - by_y, self._matrix_starts[:-1])
@@ -169,7 +172,7 @@ class Scheduled:
         scale = residual_scale(
             np.abs(state.expected.diagonal()) + np.abs(curvature.diagonal()), self.n_subjects
         )
-        return Expansion(np.tensordot(jacobian, by_matrix, 3), hessian, scale)
+        return Expansion(jacobian.reshape(len(jacobian), -1).dot(by_matrix.ravel()), hessian, scale)
 
     approximate = expand  # nothing is cheaper
 
@@ -192,7 +195,7 @@ class Scheduled:
         middle = np.concatenate(
             [precision[self.matrix == g].reshape(-1, size**2) @ own for g, own in enumerate(twice)]
         )
-        solved = self._solved(state)[..., :-1]
+        solved = self._solved(state, precision)[..., :-1]
         return np.tensordot(solved, middle.reshape(-1, size, size)[pattern] @ solved, ((0, 1), (0, 1)))
 
     def contributions(self, state: State) -> Iterator[tuple[Floats, Floats]]:
@@ -222,11 +225,11 @@ class Scheduled:
         """(patterns,)"""
         return np.add.reduceat(self.weights[self.subject], self.starts[:-1])
 
-    def _solved(self, state: State) -> Floats:
+    def _solved(self, state: State, precision: Floats) -> Floats:
         """V^-1 times the whitened columns of each condensed series."""
         series, pattern, _ = self._condensed
         turned = (series.reshape(-1, series.shape[2]) @ state.whiten.T).reshape(series.shape)
-        return (state.roots.mT @ state.roots)[pattern] @ turned
+        return precision[pattern] @ turned
 
     def _chain(self, position: Position, by_matrix: Floats) -> tuple[Floats, Floats]:
         """The matrices' derivatives (coordinates, matrices, visits, visits), and their second ones times a gradient."""
@@ -256,10 +259,8 @@ class Scheduled:
     def _condensed(self) -> tuple[Floats, Ints, Ints]:
         """Fewer series with the same weighted cross-products in each pattern; their patterns; and where those start."""
         flat = self.series.reshape(len(self.series), -1) * np.sqrt(self.weights[self.subject])[:, None]
-        parts = [
-            _condense(own) if len(own) > _WORTH_CONDENSING else own
-            for own in np.split(flat, self.starts[1:-1])
-        ]
+        runs = (flat[first:last] for first, last in pairwise(self.starts.tolist()))
+        parts = [_condense(own) if len(own) > _WORTH_CONDENSING else own for own in runs]
         starts = np.cumsum([0, *map(len, parts)])
         return np.concatenate(parts).reshape(-1, *self.series.shape[1:]), owners(starts), starts
 

@@ -54,12 +54,12 @@ class ByVisit:
 
     def estimates(self, parameters: Parameters, weights: Floats, values: Floats, shifts: Floats) -> Floats:
         weighted, arms = self.columns.T * weights, self.mixing.shape[1]
-        grid = np.tile(weighted.sum(axis=1) / weights.sum(), (arms, 1))
+        grid = (weighted.sum(axis=1) / weights.sum())[None].repeat(arms, axis=0)
         grid[:, :arms] = np.eye(arms) * self.columns[0, :arms].sum()
         rows = self.mixing @ np.linalg.lstsq(weighted @ self.columns, grid.T, _RANK)[0].T @ weighted
         if self.offsets is not None:
             values = values - (self.offsets - weights @ self.offsets / weights.sum()).ravel()
-        every = np.vstack([values, shifts])
+        every = np.concatenate([values, shifts])
         return (rows @ every.reshape(len(every), len(weights), -1)).mT.reshape(len(every), -1)
 
 

@@ -113,7 +113,7 @@ class Filling:
 
     def values(self, parameters: Parameters, rng: Generator | None = None) -> Floats:
         """(assumptions, rows) conditional means; or, with `rng`, a draw."""
-        filled = np.tile(self.y, (len(self.assumptions), 1))
+        filled = self.y[None].repeat(len(self.assumptions), axis=0)
         if (own := self.own) is None:
             return filled
         mean = np.zeros(len(self.y))
