@@ -141,15 +141,16 @@ def test_a_tiny_scale_and_wild_visits(effects, visits, spike):
         ([-0.5, 1.2, -23.0], "1", (1.5, 4.0), (1.5, 8.0)),
         ([0.8, 42.0, -1.1], "1 + t", (1.5, 4.0), (-1.5, 8.0)),
         ([1.3, 30.2, 1.3], "1 + t", (1.5, 2.5), (-1.5, 2.5)),
+        ([-3.33, -2.59, -13.64, -1.28, -3.74], "1 + t", (-1.5, 4.0), (1.5, 8.0)),
     ],
 )
 def test_the_mode_that_believes_a_wild_value_is_found(values, random, effects, residuals):
     def level(scale, skew, df, size=1):
         return Level(scale**2 * np.eye(size), np.full(size, skew), np.full(size, df))
 
-    rng, copies_of, size, t = np.random.default_rng(0), 20, len(random.split("+")), np.arange(3) / 2
+    rng, copies_of, size, t = np.random.default_rng(0), 20, len(random.split("+")), np.arange(len(values)) / 2
     data = pd.DataFrame(
-        {"id": np.arange(copies_of).repeat(3), "t": [*t] * copies_of, "y": values * copies_of}
+        {"id": np.arange(copies_of).repeat(len(t)), "t": [*t] * copies_of, "y": values * copies_of}
     )
     problem = prepare(f"y ~ 1 + ({random} || id)", data.assign(y=rng.normal(size=len(data))))
     panel = replace(problem.panel, y=data["y"].to_numpy()[None].copy())

@@ -23,10 +23,11 @@ class Mode(NamedTuple):
     outlyingness: float  # how far the worst of those exceeds its mean
 
 
-def find_mode(subject: Subject, squares: Floats | None = None) -> Mode:
+def find_mode(subject: Subject, squares: Floats | None = None, held: int | None = None) -> Mode:
     """By iteratively reweighted least squares, so that an outlier does not drag the approximation away.
 
-    It starts as though the terms had these `squares`, and by default as though none were an outlier.
+    It starts as though the terms had these `squares`, and by default as though none were an outlier. The
+    term that is `held` is never discounted, but outweighs the rest.
     """
     terms, lanes, (blocks, sizes) = subject.terms, subject.lanes, blocks_and_sizes(subject)
     weights, distances, outlyingness = np.ones(len(blocks)), terms.counts, 0.0
@@ -35,7 +36,8 @@ def find_mode(subject: Subject, squares: Floats | None = None) -> Mode:
     else:
         weights, distances, *_ = reweight(blocks, sizes, squares, lanes, weights, distances)
     for left in reversed(range(MOST_ROUNDS)):
-        gaussian, misses = approximation_of(subject, weights, distances)
+        firm = np.where(np.arange(len(blocks)) == held, len(blocks), weights)
+        gaussian, misses = approximation_of(subject, firm, distances)
         if not len(lanes.heavy):  # the posterior is log-concave
             break
         squares = np.concatenate((term_distances(gaussian, terms, lanes), misses))
@@ -47,10 +49,14 @@ def find_mode(subject: Subject, squares: Floats | None = None) -> Mode:
 
 
 def rival_modes(subject: Subject, first: Mode) -> list[Mode]:
-    """Those at which one of the first mode's outliers is believed. A mode is known by which terms it believes."""
-    sizes, found = blocks_and_sizes(subject)[1], {}
+    """Those at which one of the first mode's outliers is believed. A mode is known by which terms it believes.
+
+    The search takes both tails to be alike. So it would let go of a value on a skew's short side, which is held instead.
+    """
+    (blocks, sizes), found = blocks_and_sizes(subject), {}
     for suspect, believed in _starts(subject, first.squares - sizes):
-        rival = find_mode(subject, np.where(believed, sizes, first.squares[suspect]))
+        held = suspect if subject.lanes.by_visit[blocks[suspect]] else None
+        rival = find_mode(subject, np.where(believed, sizes, first.squares[suspect]), held)
         if (explained := rival.squares - sizes < OUTLYING)[suspect]:
             found[explained.tobytes()] = rival
     return list(found.values())

@@ -12,10 +12,12 @@ from longmix.subject.importance.approximation import approximate, combine, unsta
 from longmix.subject.importance.modes import OUTLYING, Mode, blocks_and_sizes, find_mode, rival_modes
 from longmix.subject.importance.records import GaussianApproximation, LogisticMixture
 from longmix.subject.importance.terms import Subject
+from longmix.subject.importance.weights import log_joint
 from longmix.subject.stacks import cholesky
 
 _MOST_PASSES, _SEARCH = 24, 200  # over the lanes in one round, and those passes times the terms
 _FEW_TERMS = 5  # with no more, a far mode is likely even where the search has not met it
+_NEGLIGIBLE = 10.0  # in the log of a density
 
 
 class ImportanceDensity(NamedTuple):
@@ -38,7 +40,7 @@ def fit_proposal(subject: Subject, rng: Generator) -> ImportanceDensity:
     if outlyingness >= OUTLYING:
         spread = gaussian.spread[heavy].mean(axis=1)
         wide = np.diag(np.append([1.2] * size, math.log(outlyingness) / 2 / spread))
-        components += [_covering(subject, gaussian, rival, rng) for rival in rival_modes(subject, first)]
+        components += _rival_components(subject, first, rng)
         components += [(centre, wide)] * 2
         # Modes that are further apart take more finding. Many visits outvote a wild one, and leave none far off.
         passes = min(int(math.sqrt(outlyingness)), max(_SEARCH // count, 3), _MOST_PASSES)
@@ -50,13 +52,22 @@ def fit_proposal(subject: Subject, rng: Generator) -> ImportanceDensity:
     )
 
 
-def _covering(
-    subject: Subject, gaussian: GaussianApproximation, rival: Mode, rng: Generator
-) -> tuple[Floats, Floats]:
-    """The mean and root of a component that covers a rival mode, in the coordinates that `gaussian` gives."""
+def _rival_components(subject: Subject, first: Mode, rng: Generator) -> list[tuple[Floats, Floats]]:
+    """A mean and a root for each rival mode that is not far lower than the first."""
+
+    def height(points: Floats) -> float:
+        return float(log_joint(first.gaussian, *subject.arguments, points, rng).max())
+
+    normals = rng.standard_normal((subject.size, subject.lanes.df.shape[1]))
+    clouds = [_around(rival, subject, first.gaussian, normals) for rival in rival_modes(subject, first)]
+    least = height(normals) - _NEGLIGIBLE
+    return [(own.mean(axis=1), np.linalg.cholesky(np.cov(own))) for own in clouds if height(own) > least]
+
+
+def _around(rival: Mode, subject: Subject, gaussian: GaussianApproximation, normals: Floats) -> Floats:
+    """A point near a rival mode in each lane, in the coordinates that `gaussian` gives."""
     lanes, counts, size = subject.lanes, subject.terms.counts, subject.terms.z.shape[1]
-    points = rng.standard_normal((subject.size, lanes.df.shape[1]))
-    effects = unstandardise(rival.gaussian, lanes, points)[0]
+    effects, points = unstandardise(rival.gaussian, lanes, normals)[0], normals.copy()
     distances = np.bincount(
         blocks_and_sizes(subject)[0], gaussian.robust_weights * rival.squares, len(counts)
     )
@@ -66,4 +77,4 @@ def _covering(
     mean, roots, _ = unstandardise(gaussian, lanes, points)
     factor = cholesky(combine(gaussian, roots)[0], 1e-14)
     points[:size] = np.einsum("ijs,is->js", factor, effects - mean)
-    return points.mean(axis=1), np.linalg.cholesky(np.cov(points))
+    return points
