@@ -10,7 +10,7 @@ from operator import attrgetter
 import numpy as np
 import pandas as pd
 from building import prepare
-from joint_model import draw_cohorts, draw_prior, members, normal_values, statistics
+from joint_model import draw_cohorts, draw_prior, level_values, members, normal_values, statistics
 from joint_state import Bench, substituted
 from scipy import stats
 
@@ -92,9 +92,9 @@ def small_data():
     )
 
 
-def small_target(formula, effects, residuals, tails, priors=None, centred=False, **options):
+def small_target(formula, effects, residuals, tails, priors=None, centred=False, data=None, **options):
     """With `centred`, the priors are for the combinations that the automatic ones are for."""
-    problem = prepare(formula, small_data(), **options)
+    problem = prepare(formula, small_data() if data is None else data, **options)
     target = pose_target(problem, effects, residuals, tails, MODERATE | (priors or {}))
     if centred:
         automatic = pose_target(problem, effects, residuals, tails, "auto").priors
@@ -149,6 +149,19 @@ def move_scores(target, move, replicates, fault=None, rounds=8, seed=2):
             for own, *records in moves
         ]
     return _scores(bench, moves * 2, replicates, rounds, exact=not fault)
+
+
+def cohort_scores(target, move, cohorts, seed=3):
+    """(cohorts, statistics) z for one move's change in the mean and mean square of each effect, within a cohort.
+
+    A move that treats each subject alone leaves them independent. So these are standard normal, however many they are.
+    """
+    rng = np.random.default_rng(seed)
+    prior = draw_prior(target, cohorts, rng)
+    bench, before = Bench(Chain(target, prior[0], 0, rng)), draw_cohorts(target, prior, rng)
+    after = bench.run(_alone(move.__name__, choose_moves(target, bench.parts)), before)
+    old, new = (level_values(target, own, "subjects") for own in (before, after))
+    return stats.ttest_1samp(np.hstack([new - old, new**2 - old**2]), 0, axis=2).statistic
 
 
 def excess(scores):

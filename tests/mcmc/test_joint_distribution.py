@@ -1,10 +1,20 @@
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pytest
-from joint_distribution import excess, move_scores, new_chain, small_target, sweep_scores
+from joint_distribution import (
+    FALSE_ALARMS,
+    cohort_scores,
+    excess,
+    move_scores,
+    new_chain,
+    small_target,
+    sweep_scores,
+)
 from joint_model import draw_cohorts, draw_prior, statistics
 from joint_state import Bench
+from scipy import stats
 
 from longmix.mcmc import program
 
@@ -211,6 +221,18 @@ def test_each_move_passes_alone_and_fails_when_broken(name):
     scores = move_scores(*arguments)
     assert excess(scores) < 1, scores.abs().nlargest(8)
     assert excess(move_scores(*arguments, fault)) > 1
+
+
+def test_the_order_of_the_lines_does_not_move_a_whole_cohort_together():
+    """Either order alone shifts each subject by a hundredth of a step, which only a large cohort shows."""
+    ids, visit = np.divmod(np.arange(3 * 40_000), 3)
+    data = pd.DataFrame({"id": ids, "t": 0.6 * visit, "count": (ids + visit) % 5, "a": np.sin(ids * visit)})
+    firm = {"effect_scale": "inverse-wishart(100, 100)", "residual_scale": "inverse-gamma(100, 1)"}
+    firm |= {"residual_skew": "normal(1.2, 0.01)", "coefficient": "normal(0, 0.01)"}
+    options = {"priors": firm, "data": data, "family": {"count": "poisson"}, "structure": "shared"}
+    target = small_target("count, a ~ 1 + (1 + t | id)", "normal", "skew-normal", "visit", **options)
+    scores = cohort_scores(target, program.move_effects_along_lines, 16)
+    assert np.square(scores).sum(axis=0).max() < stats.chi2(len(scores)).isf(FALSE_ALARMS / scores.shape[1])
 
 
 @pytest.mark.parametrize(

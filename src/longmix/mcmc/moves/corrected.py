@@ -2,7 +2,6 @@
 
 import math
 
-import numpy as np
 from numpy.random import Generator
 
 from longmix.mcmc.moves.centres import all_values
@@ -21,13 +20,19 @@ from longmix.numerics.vectors import Slots, assign, scaled
 
 @kernel
 def move_effects_along_lines(state: ChainState, guide: Guide, rng: Generator) -> None:
-    """The draws along lines are reversible if taken in either order at random. The terms then judge each subject's."""
+    """The draws along lines are reversible if taken in either order at random. The terms then judge each subject's.
+
+    Either order alone is biased, so each subject tosses their own coin. One coin for all would move them together.
+    """
     terms, whole, effects, residuals = guide.terms, guide.nesting.whole, state.effects, state.residuals
     fixed = fixed_predictor(terms, state.coefficients)
     current = subject_log_densities(terms, fixed, all_values(whole.effects))
     noise, half_normals = scaled(effects.noise.ravel(), 1.0), scaled(effects.half_normals.ravel(), 1.0)
     of_rows = scaled(residuals.half_normals.ravel(), 1.0)
-    along_lines(state, effects, np.bool_(rng.random() < 0.5), rng)
+    backwards = uniforms(len(current), rng)
+    for i in range(len(backwards)):
+        backwards[i] = backwards[i] < 0.5
+    along_lines(state, effects, backwards, rng)
     proposed, kept = (
         subject_log_densities(terms, fixed, all_values(whole.effects)),
         uniforms(len(current), rng),

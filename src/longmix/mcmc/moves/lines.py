@@ -29,12 +29,15 @@ _HALF_VARIANCE = 1 - 2 / math.pi
 
 @kernel
 def draw_effects_along_lines(state: ChainState, effects: LevelState, rng: Generator) -> None:
-    along_lines(state, effects, np.bool_(False), rng)
+    along_lines(state, effects, np.zeros(effects.noise.shape[1]), rng)
 
 
 @kernel
-def along_lines(state: ChainState, effects: LevelState, backwards: np.bool_, rng: Generator) -> None:
-    """One draw along each of a set of lines that are conjugate in the normal part of the density."""
+def along_lines(state: ChainState, effects: LevelState, backwards: Floats, rng: Generator) -> None:
+    """One draw along each of a set of lines that are conjugate in the normal part of the density.
+
+    `backwards` is 1 for the subjects who take them in reverse order.
+    """
     shares, residual_shares = half_normal_shares(effects), half_normal_shares(state.residuals)
     factors = _curvature(state, shares, residual_shares)
     factor_stack(factors)
@@ -45,10 +48,12 @@ def along_lines(state: ChainState, effects: LevelState, backwards: np.bool_, rng
         add_projection(state, k, value_gradient(state.residuals, residual_shares, k), means)
     solve_stack(factors, means)
     for turn in range(len(means)):
-        a, line = len(means) - 1 - turn if backwards else turn, np.zeros(means.shape)
-        line[a].fill(1.0)
+        line, own, last = np.zeros(means.shape), np.empty(len(backwards)), 0
+        for i in range(len(own)):
+            a = len(means) - 1 - turn if backwards[i] else turn
+            line[a, i], own[i], last = 1.0, means[a, i], max(last, a)
         solve_stack_transposed(factors, line)
-        _draw_effects_along(state, line[: a + 1], means[a], shares, residual_shares, rng)
+        _draw_effects_along(state, line[: last + 1], own, shares, residual_shares, rng)
 
 
 @kernel
