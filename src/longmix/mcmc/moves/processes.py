@@ -77,10 +77,7 @@ def walk_processes(state: ChainState, processes: Processes, rng: Generator) -> N
 @kernel
 def _log_density(state: ChainState, processes: Processes) -> float:
     level, roots = state.residuals, _precision_roots(state.residuals)
-    system = _system(state, processes, roots)
-    found, residuals = gains(system), _residuals(state, processes, roots)
-    whiten(system, found, residuals)
-    total = sum_logs(found.roots.ravel()) - dot(residuals.ravel(), residuals.ravel()) / 2
+    system, found, residuals, total = _filter(state, processes, roots)
     total += (
         cholesky_log_prior(level, cholesky(level.scale)) - dot(level.units.pattern_counts, level.log_det) / 2
     )
@@ -103,12 +100,12 @@ def _log_density(state: ChainState, processes: Processes) -> float:
 def walk_collapsed_spread(state: ChainState, both: CollapsedSpread, rng: Generator) -> None:
     """The coefficients of the log residual SD. Drawn processes would fix the residuals, and so pin them."""
     spreads, roots = both.spreads, _precision_roots(state.residuals)
-    current = _log_likelihood(state, both.processes, roots)
+    current = _filter(state, both.processes, roots)[-1]
     for k in range(len(spreads.spans) - 1):
         for j in range(spreads.spans[k], spreads.spans[k + 1]):
             step = propose(both.steps[j], rng)
             gain = shift_spread(state, spreads, k, j, step)
-            proposed = _log_likelihood(state, both.processes, roots)
+            proposed = _filter(state, both.processes, roots)[-1]
             accepted = accept(proposed - current + gain, rng)
             both.steps[j] = tune(state, both.steps[j], accepted)
             if accepted:
@@ -118,19 +115,21 @@ def walk_collapsed_spread(state: ChainState, both: CollapsedSpread, rng: Generat
 
 
 @kernel
-def _log_likelihood(state: ChainState, processes: Processes, roots: Floats) -> float:
+def _filter(
+    state: ChainState, processes: Processes, roots: Floats
+) -> tuple[SlotSystem, SlotGains, Floats, float]:
+    """With the whitened residuals, and last their log-likelihood but for the determinant of `roots`."""
     system = _system(state, processes, roots)
     found, residuals = gains(system), _residuals(state, processes, roots)
     whiten(system, found, residuals)
-    return sum_logs(found.roots.ravel()) - dot(residuals.ravel(), residuals.ravel()) / 2
+    total = sum_logs(found.roots.ravel()) - dot(residuals.ravel(), residuals.ravel()) / 2
+    return system, found, residuals, total
 
 
 @kernel
 def equations_from_filter(state: ChainState, processes: Processes, rng: Generator) -> None:
     data, equations, roots = state.data, state.equations, _precision_roots(state.residuals)
-    system = _system(state, processes, roots)
-    found, residuals = gains(system), _residuals(state, processes, roots)
-    whiten(system, found, residuals)
+    system, found, residuals, _ = _filter(state, processes, roots)
     z = _set_effects_equations(state, system, found, roots, residuals)
     x = np.zeros((data.spans[len(data.y)], len(data.y), data.y.shape[1]))
     for k in range(len(data.y)):

@@ -60,24 +60,16 @@ def _walk(state: ChainState, spreads: Spreads, k: int, rng: Generator) -> None:
         if accepted:
             current, sample, rises = proposed, moved, higher
             assign(spreads.values, trial, 1.0)
-    factors, noise = np.empty(len(rises)), level.noise[k]
-    for i in range(len(rises)):
-        factors[i] = exp(-rises[i])
-        noise[i] += residuals[i] * (factors[i] - 1)
+    _raise_log_sds(state, spreads, k, rises)
     if level.skewed:
         redraw_half_normals(level, k, sample, skew, sd, rng)
-    _rescale_rows(state, spreads, k, factors)
 
 
 @kernel
 def shift_spread(state: ChainState, spreads: Spreads, k: int, j: int, step: float) -> float:
     """Along direction j, which is outcome k's, with the half-normals held. Gives the gain in prior and Jacobian."""
     level, column, before = state.residuals, spreads.columns[j], _log_prior(spreads, spreads.values)
-    residuals, factors = times(values(level, k), level.units.seen[k], 1.0), np.empty(len(column))
-    for i in range(len(column)):
-        factors[i] = exp(-step * column[i])
-        level.noise[k, i] += residuals[i] * (factors[i] - 1)
-    _rescale_rows(state, spreads, k, factors)
+    _raise_log_sds(state, spreads, k, scaled(column, step))
     add(spreads.values, spreads.directions[j], step)
     return _log_prior(spreads, spreads.values) - before - step * dot(column, level.units.seen[k])
 
@@ -91,8 +83,13 @@ def _log_prior(spreads: Spreads, coefficients: Floats) -> float:
 
 
 @kernel
-def _rescale_rows(state: ChainState, spreads: Spreads, k: int, factors: Floats) -> None:
-    data = state.data
+def _raise_log_sds(state: ChainState, spreads: Spreads, k: int, rises: Floats) -> None:
+    """Rescale outcome k's rows. The noise takes the whole change in their residuals."""
+    data, level, factors = state.data, state.residuals, np.empty(len(rises))
+    residuals, noise = times(values(level, k), level.units.seen[k], 1.0), level.noise[k]
+    for i in range(len(rises)):
+        factors[i] = exp(-rises[i])
+        noise[i] += residuals[i] * (factors[i] - 1)
     _multiply(spreads.inverse_sd[k], factors)
     _multiply(data.y[k], factors)
     for c in range(data.spans[k + 1] - data.spans[k]):
