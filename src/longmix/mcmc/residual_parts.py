@@ -77,6 +77,7 @@ def new_processes(target: TargetDistribution, values: Floats, inverse_sd: Floats
         variance=variance,
         rate=rate,
         outcome=outcomes,
+        n_groups=groups,
         group=_groups(target),
         gaps=np.where(first, np.inf, gaps),
         unit=np.array(unit, dtype=float).swapaxes(0, 1).copy(),

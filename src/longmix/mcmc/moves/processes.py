@@ -33,6 +33,7 @@ class Processes:
     variance: Ints  # (states,) the place of the first group's
     rate: Ints  # the same, or -1
     outcome: Ints  # (states,) whose level it adds to, or -1
+    n_groups: int
     group: Ints  # (rows,)
     gaps: Floats  # (rows,) infinite at a subject's first
     unit: Floats  # (4, states, rows) decay, drift, shock and cross at a variance of 1, where there is no rate
@@ -257,8 +258,9 @@ def _precision_roots(level: LevelState) -> Floats:
     for k in range(size):
         weights = level.weights[level.block[k]]
         for j in range(k, size):
+            entries = _look_up(table[:, j, k], pattern)
             for i in range(len(pattern)):
-                out[k, j, i] = table[np.uint64(pattern[i]), j, k] * math.sqrt(weights[i])
+                out[k, j, i] = entries[i] * math.sqrt(weights[i])
     return out
 
 
@@ -306,10 +308,17 @@ def _system(state: ChainState, processes: Processes, roots: Floats) -> SlotSyste
 @kernel
 def _by_row(processes: Processes, first: int) -> Floats:
     """Each row's variance, or its rate."""
-    logs, group = processes.values[first:], processes.group
-    table, out = np.empty(len(logs)), np.empty(len(group))
-    for g in range(len(logs)):
-        table[g] = math.exp(logs[g])
-    for i in range(len(out)):
-        out[i] = table[np.uint64(group[i])]
+    table = np.empty(processes.n_groups)
+    for g in range(len(table)):
+        table[g] = math.exp(processes.values[first + g])
+    return _look_up(table, processes.group)
+
+
+@kernel
+def _look_up(table: Floats, places: Ints) -> Floats:
+    """Most tables have one entry, and filling is the faster."""
+    out = np.empty(len(places))
+    out.fill(table[0])
+    for i in range(len(out) if len(table) > 1 else 0):
+        out[i] = table[np.uint64(places[i])]
     return out
