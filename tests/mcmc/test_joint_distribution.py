@@ -39,6 +39,11 @@ MODELS = {
     "nothing to shift": ("a ~ 0 + dose + (1 + t || id)", "skew-t", "skew-t", "subject", {}),
     "separate, with gaps": (TWO, "skew-t", "skew-t", "visit", {}),
     "sharp edges, with gaps": (TWO, "normal", "skew-normal", "visit", {"priors": SHARP}),
+    "sharp edge, slopes by group": (
+        "a ~ arm + t + (1 | id) + (0 + t | gr(id, by = arm))",
+        *(*SKEW_T, "subject", {"priors": SHARP}),
+    ),
+    "shared slopes": (TWO, *SKEW_T, "visit", {"priors": SHARP, "structure": "shared"}),
     "independent": (
         TWO,
         "t",
@@ -124,6 +129,10 @@ MODELS = {
     ),
     # Limits, processes and spread
     "limits": ("low ~ arm + t + (1 + t | id)", *SKEW_T, "visit", {"priors": SHARP}),
+    "two limits, with an offset": (
+        ["low ~ t + offset(dose) + (1 + t | id)", "high ~ 1 + (1 | id)"],
+        *(*SKEW_T, "visit", {"priors": SHARP}),
+    ),
     "two limits, with spread": (
         "low, high ~ t + (1 | id)",
         *SKEW_T,
