@@ -22,7 +22,7 @@ from longmix.numerics.cholesky import (
     solve_stack,
     solve_stack_transposed,
 )
-from longmix.numerics.jit import kernel
+from longmix.numerics.jit import kernel, shared
 from longmix.numerics.special import sum_logs
 from longmix.numerics.vectors import add, add_product, assign, dot, scaled, times
 
@@ -36,7 +36,7 @@ class CollapsedLikelihood(NamedTuple):
     score: Floats  # (effects, subjects)
 
 
-@kernel
+@shared
 def collapse_effects(state: ChainState, effects: LevelState) -> CollapsedLikelihood:
     """With H the information and S the prior precision, both are S (H + S)^-1 times something."""
     information, size = state.equations.information, len(effects.block)

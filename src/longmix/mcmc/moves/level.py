@@ -9,7 +9,7 @@ from longmix.mcmc.state import ChainState, LevelState
 from longmix.model.precision import precisions
 from longmix.numerics.arrays import Floats
 from longmix.numerics.cholesky import inverse_from
-from longmix.numerics.jit import kernel
+from longmix.numerics.jit import kernel, shared
 from longmix.numerics.special import skew_mean
 from longmix.numerics.vectors import add_product, assign, dot
 
@@ -42,7 +42,7 @@ def may_skip(residuals: LevelState, rng: Generator) -> bool:
     return rng.random() < _SKIPPED
 
 
-@kernel
+@shared
 def refresh_precision(level: LevelState) -> None:
     """Call this after any change to the scale."""
     precision, log_det = precisions(level.units.patterns, level.scale, 0.0)
@@ -63,7 +63,7 @@ def unit_precision(level: LevelState, table: Floats, k: int, j: int) -> Floats:
     return out
 
 
-@kernel
+@shared
 def score(level: LevelState, k: int) -> Floats:
     """(units,) coordinate k of each unit's precision times its noise."""
     noise, weights = level.noise, level.weights[level.block[k]]
@@ -109,7 +109,7 @@ def scale_log_prior_term(level: LevelState, k: int, log_pivot: float, precision:
     return -(df + size + 1) / 2 * log_pivot - width * precision / 2
 
 
-@kernel
+@shared
 def cholesky_log_prior(level: LevelState, root: Floats) -> float:
     """The log prior density of the scale root root', with respect to the scale."""
     inverse, total = inverse_from(root), 0.0

@@ -22,7 +22,7 @@ from longmix.mcmc.moves.level import (
 from longmix.mcmc.moves.metropolis import accept, propose, tune
 from longmix.mcmc.state import ChainState, LevelState
 from longmix.numerics.arrays import Floats
-from longmix.numerics.jit import kernel
+from longmix.numerics.jit import kernel, shared
 from longmix.numerics.special import skew_mean, split_normal_cdf, sum_logs
 from longmix.numerics.variates import normals_above, uniforms
 from longmix.numerics.vectors import add, add_product, assign, dot
@@ -48,7 +48,7 @@ def walk_skew(state: ChainState, level: LevelState, rng: Generator) -> None:
         walk_coordinate(state, level, k, precision, score(level, k), np.bool_(False), rng)
 
 
-@kernel
+@shared
 def walk_coordinate(
     state: ChainState,
     level: LevelState,
