@@ -1,6 +1,7 @@
 """Fit a mixed model by maximum likelihood or REML."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Unpack
 
 import pandas as pd
@@ -172,7 +173,13 @@ class Fit(DropoutMethods, Result[LikelihoodEstimate]):
     @property
     def subject_effects(self) -> pd.DataFrame:
         """subject, outcome, term, estimate, se: each subject's departure from the population."""
-        return fitted.subject_effects(self.estimate)
+        return self._subject_effects.copy()
+
+    @cached_property
+    def _subject_effects(self) -> pd.DataFrame:
+        """Kept, since those of censored subjects are simulated."""
+        with working("subject effects"):
+            return fitted.subject_effects(self.estimate)
 
     @property
     def fitted(self) -> pd.DataFrame:

@@ -43,9 +43,10 @@ class Faint:
     def moved(self, blocks: Sequence[Block], optimum: Optimum, change: Parameters) -> list[Floats]:
         """A faint rate grows by addition, as a variance does. Any other grows by a factor."""
         values = moved(blocks, self.start, change)
-        for j, name in ((j, block.name) for j, block in enumerate(blocks) if isinstance(block, Rates)):
-            start, anew = self.start.arrays[name], self.start.arrays[name] != optimum.parameters.arrays[name]
-            values[j] = np.where(anew, start + change.arrays[name], values[j])
+        for j, block in enumerate(blocks):
+            if isinstance(block, Rates):
+                start, estimated = self.start.arrays[block.name], optimum.parameters.arrays[block.name]
+                values[j] = np.where(start != estimated, start + change.arrays[block.name], values[j])
         return values
 
     def without_error(self, optimum: Optimum) -> Indices:

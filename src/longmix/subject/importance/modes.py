@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from longmix.numerics.arrays import Bools, Floats, Ints
+from longmix.numerics.arrays import Bools, Floats
 from longmix.subject.importance.approximation import approximate, reweight, term_distances
 from longmix.subject.importance.further import with_further
 from longmix.subject.importance.records import MOST_ROUNDS, GaussianApproximation
@@ -29,7 +29,7 @@ def find_mode(subject: Subject, squares: Floats | None = None, held: int | None 
     It starts as though the terms had these `squares`, and by default as though none were an outlier. The
     term that is `held` is never discounted, but outweighs the rest.
     """
-    terms, lanes, (blocks, sizes) = subject.terms, subject.lanes, blocks_and_sizes(subject)
+    terms, lanes, blocks, sizes = subject.terms, subject.lanes, subject.blocks, subject.sizes
     weights, distances, outlyingness = np.ones(len(blocks)), terms.counts, 0.0
     if squares is None:
         squares = sizes.astype(float)
@@ -51,9 +51,9 @@ def find_mode(subject: Subject, squares: Floats | None = None, held: int | None 
 def rival_modes(subject: Subject, first: Mode) -> list[Mode]:
     """Those at which one of the first mode's outliers is believed. A mode is known by which terms it believes.
 
-    The search takes both tails to be alike. So it would let go of a value on a skew's short side, which is held instead.
+    The search takes both tails to be alike. So a value on a skew's short side must be held, or it is let go.
     """
-    (blocks, sizes), found = blocks_and_sizes(subject), {}
+    blocks, sizes, found = subject.blocks, subject.sizes, {}
     for suspect, believed in _starts(subject, first.squares - sizes):
         held = suspect if subject.lanes.by_visit[blocks[suspect]] else None
         rival = find_mode(subject, np.where(believed, sizes, first.squares[suspect]), held)
@@ -67,7 +67,7 @@ def _starts(subject: Subject, excess: Floats) -> Iterator[tuple[int, Bools]]:
 
     One term does not fix several effects, so it is also tried with each other term, unless there are many.
     """
-    blocks = blocks_and_sizes(subject)[0]
+    blocks = subject.blocks
     weight = np.where(subject.lanes.by_visit[blocks], np.arange(len(blocks)), -1 - blocks)
     worst = {weight[t]: t for t in np.argsort(excess) if excess[t] >= OUTLYING}
     partners = np.unique(weight)
@@ -83,9 +83,3 @@ def approximation_of(
     """With the squared distance by which each censored cell is on the wrong side of its limit there."""
     gaussian = approximate(subject.terms, subject.lanes, robust_weights, distances)
     return (gaussian, np.empty(0)) if subject.further is None else with_further(gaussian, subject)
-
-
-def blocks_and_sizes(subject: Subject) -> tuple[Ints, Ints]:
-    """Of each term, and then of each censored cell."""
-    terms, censored = subject.terms, subject.censored.block
-    return np.concatenate((terms.block, censored)), np.concatenate((np.diff(terms.starts), 0 * censored))

@@ -9,7 +9,7 @@ from numpy.random import Generator
 from longmix.numerics.arrays import Floats
 from longmix.subject.importance.adaptation import adapt
 from longmix.subject.importance.approximation import approximate, combine, unstandardise
-from longmix.subject.importance.modes import OUTLYING, Mode, blocks_and_sizes, find_mode, rival_modes
+from longmix.subject.importance.modes import OUTLYING, Mode, find_mode, rival_modes
 from longmix.subject.importance.records import GaussianApproximation, LogisticMixture
 from longmix.subject.importance.terms import Subject
 from longmix.subject.importance.weights import log_joint
@@ -68,9 +68,7 @@ def _around(rival: Mode, subject: Subject, gaussian: GaussianApproximation, norm
     """A point near a rival mode in each lane, in the coordinates that `gaussian` gives."""
     lanes, counts, size = subject.lanes, subject.terms.counts, subject.terms.z.shape[1]
     effects, points = unstandardise(rival.gaussian, lanes, normals)[0], normals.copy()
-    distances = np.bincount(
-        blocks_and_sizes(subject)[0], gaussian.robust_weights * rival.squares, len(counts)
-    )
+    distances = np.bincount(subject.blocks, gaussian.robust_weights * rival.squares, len(counts))
     there = approximate(subject.terms, lanes, gaussian.robust_weights, distances)
     points[size:] += (there.centre - gaussian.centre)[lanes.heavy] / gaussian.spread[lanes.heavy]
     points[:size] = 0.0

@@ -49,6 +49,16 @@ class Subject(NamedTuple):
         return self.terms.z.shape[1] + len(self.lanes.heavy)
 
     @property
+    def blocks(self) -> Ints:
+        """That of each term, and then of each censored cell."""
+        return np.concatenate((self.terms.block, self.censored.block))
+
+    @property
+    def sizes(self) -> Ints:
+        """How many measured cells each of those has."""
+        return np.concatenate((np.diff(self.terms.starts), 0 * self.censored.block))
+
+    @property
     def work(self) -> int:
         """That of one point, in terms."""
         work = len(self.terms.pattern) * self.terms.repeats
