@@ -52,7 +52,7 @@ def fit_proposal(subject: Subject, rng: Generator) -> ImportanceDensity:
     )
 
 
-def _rival_components(subject: Subject, first: Mode, rng: Generator) -> list[tuple[Floats, Floats]]:
+def _rival_components(subject: Subject, first: Mode, rng: Generator) -> list[tuple[Floats, np.ndarray]]:
     """A mean and a root for each rival mode that is not far lower than the first."""
 
     def height(points: Floats) -> float:
@@ -68,7 +68,9 @@ def _around(rival: Mode, subject: Subject, gaussian: GaussianApproximation, norm
     """A point near a rival mode in each lane, in the coordinates that `gaussian` gives."""
     lanes, counts, size = subject.lanes, subject.terms.counts, subject.terms.z.shape[1]
     effects, points = unstandardise(rival.gaussian, lanes, normals)[0], normals.copy()
-    distances = np.bincount(subject.blocks, gaussian.robust_weights * rival.squares, len(counts))
+    distances = np.bincount(subject.blocks, gaussian.robust_weights * rival.squares, len(counts)).astype(
+        float
+    )
     there = approximate(subject.terms, lanes, gaussian.robust_weights, distances)
     points[size:] += (there.centre - gaussian.centre)[lanes.heavy] / gaussian.spread[lanes.heavy]
     points[:size] = 0.0
